@@ -1,0 +1,22 @@
+"""Exact, finite and fast losses for detection and regression. Importing them loads torch and nothing else."""
+
+from detect.losses.binary import binary_focal_loss
+from detect.losses.modules import SigmoidFocalLoss, SoftmaxCrossEntropyLoss, SoftmaxFocalLoss
+from detect.losses.regression import LogCoshLoss, XSigmoidLoss, XTanhLoss, log_cosh_loss, xsigmoid_loss, xtanh_loss
+from detect.losses.sigmoid import sigmoid_focal_loss
+from detect.losses.softmax import softmax_focal_loss
+
+__all__ = [
+    "LogCoshLoss",
+    "SigmoidFocalLoss",
+    "SoftmaxCrossEntropyLoss",
+    "SoftmaxFocalLoss",
+    "XSigmoidLoss",
+    "XTanhLoss",
+    "binary_focal_loss",
+    "log_cosh_loss",
+    "sigmoid_focal_loss",
+    "softmax_focal_loss",
+    "xsigmoid_loss",
+    "xtanh_loss",
+]

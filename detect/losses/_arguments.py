@@ -1,0 +1,99 @@
+"""Checks and conversions that the losses share."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+Alpha = float | Sequence[float] | None
+
+
+def check_gamma(gamma: float) -> None:
+    if not 0 <= gamma < math.inf:
+        raise ValueError(f"gamma must be a finite number, 0 or more, not {gamma}")
+
+
+def check_reduction(reduction: str) -> None:
+    if reduction not in ("none", "mean", "sum"):
+        raise ValueError(f"reduction must be 'none', 'mean' or 'sum', not {reduction!r}")
+
+
+def split_alpha(alpha: Alpha) -> tuple[float, float]:
+    """The weights of a positive and of a negative."""
+    if alpha is None:
+        return 1.0, 1.0
+    if isinstance(alpha, Sequence):
+        if len(alpha) != 2 or not (0 <= alpha[0] < math.inf and 0 <= alpha[1] < math.inf):
+            raise ValueError(
+                f"alpha must be two weights (positive, negative), each 0 or more, not {alpha}. "
+                "For a weight per class, use class_weights."
+            )
+        return float(alpha[0]), float(alpha[1])
+    if not 0 <= alpha <= 1:
+        raise ValueError(f"alpha must be in 0..1, a (positive, negative) pair, or None for no weighting, not {alpha}")
+    return float(alpha), 1.0 - float(alpha)
+
+
+def check_same_shape(input: Tensor, target: Tensor) -> None:
+    if input.shape != target.shape:
+        raise ValueError(
+            f"the input has shape {list(input.shape)} and the target {list(target.shape)}: "
+            "they must be the same, because broadcasting would pair the wrong elements"
+        )
+
+
+def checked_labels(logits: Tensor, targets: Tensor, class_weights: Tensor | None, *, background: bool) -> Tensor:
+    """`targets` as int64, once they are known to fit `logits`, whose column 0 is the background if `background`."""
+    if targets.is_floating_point():
+        raise ValueError(
+            f"targets must be integer labels (0 = background, 1..C = objects, negative = ignored), not {targets.dtype}. "
+            "For one-hot or soft targets, use binary_focal_loss."
+        )
+    if logits.ndim == 0 or logits.shape[:-1] != targets.shape:
+        raise ValueError(
+            f"logits of shape {list(logits.shape)} need targets of shape {list(logits.shape[:-1])}, "
+            f"not {list(targets.shape)}: classes go on the last axis, with one label for each row"
+        )
+    classes = logits.shape[-1] - background
+    layout = "the background and C classes" if background else "C classes, with no background column"
+    if classes < 1:
+        raise ValueError(f"logits of shape {list(logits.shape)} hold no object class: the last axis is {layout}")
+    if class_weights is not None and class_weights.shape != (classes,):
+        raise ValueError(f"class_weights has {class_weights.numel()} numbers, but the logits have {classes} classes")
+    targets = targets.long()
+    if is_plain_eager(logits) and targets.numel() and (highest := int(targets.max())) > classes:
+        raise ValueError(
+            f"targets hold the label {highest}, but the logits have only C = {classes} object classes "
+            f"(their last axis is {layout}). Labels are 0 = background, 1..C = objects, negative = ignored."
+        )
+    return targets
+
+
+def is_plain_eager(tensor: Tensor) -> bool:
+    """Whether values can be read and buffers written in place: nothing is tracing or transforming this call."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or tensor.is_meta
+        or type(tensor) not in (Tensor, torch.nn.Parameter)
+        or (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+    )
+
+
+def working_dtype(tensor: Tensor) -> torch.dtype:
+    """Losses are computed and returned in float32, or in float64 for float64 input."""
+    return torch.float64 if tensor.dtype == torch.float64 else torch.float32
+
+
+def widen(tensor: Tensor) -> Tensor:
+    return tensor.to(working_dtype(tensor))
+
+
+def reduce(losses: Tensor, reduction: str) -> Tensor:
+    """Reduce over every element. The mean of nothing is 0, so a batch with no objects does not spoil a run."""
+    if reduction == "none":
+        return losses
+    return losses.mean() if reduction == "mean" and losses.numel() else losses.sum()

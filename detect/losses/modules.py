@@ -1,0 +1,116 @@
+"""The classification losses as modules, each divided by the number of objects as detectors are trained."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from detect.losses._arguments import Alpha, check_gamma, split_alpha
+from detect.losses.sigmoid import sigmoid_focal_loss
+from detect.losses.softmax import softmax_focal_loss
+
+ClassWeights = Sequence[float] | Tensor | None
+
+# A ratio is counted in these parts, which hold decimals and small fractions exactly. In floats, ceil(1.1 * 50) is 56.
+_PARTS = 720_720_000
+
+
+class _ClassificationLoss(nn.Module):
+    """A sum over anchors, divided by the number of positives."""
+
+    class_weights: Tensor | None
+
+    def __init__(self, class_weights: ClassWeights) -> None:
+        super().__init__()
+        weights = None
+        if class_weights is not None:
+            weights = torch.as_tensor(class_weights, dtype=torch.float32).detach().clone()
+            if weights.ndim != 1 or not (weights.isfinite() & (weights >= 0)).all():
+                raise ValueError(f"class_weights must be one number, 0 or more, for each class, not {class_weights}")
+        # A setting like gamma, so it follows `.to` but stays out of checkpoints.
+        self.register_buffer("class_weights", weights, persistent=False)
+
+    def total(self, logits: Tensor, targets: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, logits: Tensor, targets: Tensor, n_positives: Tensor | float | None = None) -> Tensor:
+        """The summed loss over `max(n_positives, 1)`. Positives are counted in `targets` when it is not given."""
+        if n_positives is None:
+            n_positives = (targets > 0).sum()
+        if not isinstance(n_positives, Tensor):
+            return self.total(logits, targets) / max(n_positives, 1)
+        if n_positives.numel() != 1:
+            raise ValueError(f"n_positives must be one number for the whole batch, not shape {list(n_positives.shape)}")
+        total = self.total(logits, targets)
+        return total / n_positives.reshape(()).to(total.dtype).clamp(min=1)
+
+
+class _FocalLoss(_ClassificationLoss):
+    def __init__(self, gamma: float = 2.0, alpha: Alpha = 0.25, *, class_weights: ClassWeights = None) -> None:
+        super().__init__(class_weights)
+        check_gamma(gamma)
+        split_alpha(alpha)
+        self.gamma = gamma
+        self.alpha = alpha
+
+    def extra_repr(self) -> str:
+        return f"gamma={self.gamma}, alpha={self.alpha}"
+
+
+class SigmoidFocalLoss(_FocalLoss):
+    """`sigmoid_focal_loss` of logits [..., C] and labels [...], per positive anchor: RetinaNet's loss.
+
+    `class_weights[c - 1]` multiplies the one positive element of each anchor labelled c, like BCE's `pos_weight`.
+    """
+
+    def total(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return sigmoid_focal_loss(logits, targets, gamma=self.gamma, alpha=self.alpha, class_weights=self.class_weights)
+
+
+class SoftmaxFocalLoss(_FocalLoss):
+    """`softmax_focal_loss` of logits [..., C + 1] and labels [...], per positive anchor.
+
+    `class_weights[c - 1]` multiplies the loss of each anchor labelled c, like cross-entropy's `weight`.
+    """
+
+    def total(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return softmax_focal_loss(logits, targets, gamma=self.gamma, alpha=self.alpha, class_weights=self.class_weights)
+
+
+class SoftmaxCrossEntropyLoss(_ClassificationLoss):
+    """Cross-entropy of logits [..., A, C + 1] and labels [..., A] with hard negative mining: SSD's loss.
+
+    Each image keeps its positives and the `ceil(neg_pos_ratio * max(positives, 1))` background anchors with the
+    highest loss; `None` keeps them all. `class_weights[c - 1]` multiplies the loss of each anchor labelled c.
+    """
+
+    def __init__(self, neg_pos_ratio: float | None = 3.0, *, class_weights: ClassWeights = None) -> None:
+        super().__init__(class_weights)
+        if neg_pos_ratio is not None and not 0 <= neg_pos_ratio < math.inf:
+            raise ValueError(f"neg_pos_ratio must be 0 or more, or None to keep every negative, not {neg_pos_ratio}")
+        self.neg_pos_ratio = neg_pos_ratio
+
+    def extra_repr(self) -> str:
+        return f"neg_pos_ratio={self.neg_pos_ratio}"
+
+    def total(self, logits: Tensor, targets: Tensor) -> Tensor:
+        losses = softmax_focal_loss(
+            logits, targets, gamma=0, alpha=None, reduction="none", class_weights=self.class_weights
+        )
+        if self.neg_pos_ratio is None:
+            return losses.sum()
+        losses, targets = torch.atleast_1d(losses, targets)
+        keep = (targets > 0) | _hard_negatives(losses.detach(), targets, self.neg_pos_ratio)
+        return (losses * keep).sum()
+
+
+def _hard_negatives(losses: Tensor, targets: Tensor, ratio: float) -> Tensor:
+    """A mask [..., A] of each image's hardest background anchors."""
+    anchors = targets.shape[-1]
+    background = targets == 0
+    positives = (targets > 0).sum(-1, keepdim=True).clamp(min=1)
+    wanted = (positives * round(min(ratio, anchors) * _PARTS) + _PARTS - 1) // _PARTS
+    order = losses.masked_fill(~background, -1).argsort(dim=-1, descending=True)
+    chosen = torch.arange(anchors, device=targets.device) < wanted
+    return background & torch.zeros_like(background).scatter(-1, order, chosen)
