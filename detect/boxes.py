@@ -1,0 +1,47 @@
+"""Box geometry. Boxes are float32 xyxy, in pixels."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+MAX_LOG_SCALE = math.log(1000 / 16)  # keeps exp() of an untrained output finite
+
+
+def area(boxes: Tensor) -> Tensor:
+    """[..., 4] -> [...]."""
+    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
+
+
+def intersection(boxes: Tensor, others: Tensor) -> Tensor:
+    """The [M, A] areas that [M, 4] `boxes` share with [A, 4] `others`."""
+    left, top, right, bottom = boxes.T[:, :, None]
+    x1, y1, x2, y2 = others.T.contiguous()  # one axis at a time keeps the inner loop long and contiguous
+    across = torch.minimum(right, x2).sub_(torch.maximum(left, x1)).clamp_(min=0)
+    return across.mul_(torch.minimum(bottom, y2).sub_(torch.maximum(top, y1)).clamp_(min=0))
+
+
+@dataclass(frozen=True)
+class BoxCoder:
+    """R-CNN's coding of a box against an anchor: centre offsets and log sizes, each over its variance."""
+
+    variances: tuple[float, float] = (1.0, 1.0)
+
+    def encode(self, boxes: Tensor, anchors: Tensor) -> Tensor:
+        """[..., 4] boxes and anchors -> [..., 4] deltas."""
+        (centre, size), (anchor_centre, anchor_size) = _centre_and_size(boxes), _centre_and_size(anchors)
+        shift = (centre - anchor_centre) / anchor_size / self.variances[0]
+        return torch.cat([shift, torch.log(size / anchor_size) / self.variances[1]], -1)
+
+    def decode(self, deltas: Tensor, anchors: Tensor) -> Tensor:
+        """[..., 4] deltas, of any precision, and anchors -> float32 [..., 4] boxes."""
+        deltas = deltas.float()
+        anchor_centre, anchor_size = _centre_and_size(anchors)
+        centre = anchor_centre + deltas[..., :2] * self.variances[0] * anchor_size
+        half = torch.exp((deltas[..., 2:] * self.variances[1]).clamp(max=MAX_LOG_SCALE)) * anchor_size / 2
+        return torch.cat([centre - half, centre + half], -1)
+
+
+def _centre_and_size(boxes: Tensor) -> tuple[Tensor, Tensor]:
+    return (boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]

@@ -1,0 +1,57 @@
+"""The `detect` command.
+
+Each command is the module of its name, with `add_arguments(parser)` and `run(args)`. Modules import their heavy
+parts inside `run`, so that `--help` answers at once.
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from detect import __version__
+from detect.errors import DetectError
+
+COMMANDS = {
+    "train": "train a detector, or resume a run",
+    "eval": "score a checkpoint, or another detector's results",
+    "check": "look a data set over before training on it",
+    "predict": "find objects in images, folders and video",
+    "export": "write a checkpoint as ONNX",
+    "report": "write an HTML page on one run, or comparing several",
+    "convert": "turn torchvision's COCO weights into a checkpoint",
+    "keys": "list every config key with its default",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    top = argparse.ArgumentParser(
+        prog="detect",
+        description="Train, score and use object detectors.",
+        epilog="commands:\n" + "\n".join(f"  {name:9}{text}" for name, text in COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    top.add_argument("--version", action="version", version=f"detect {__version__}")
+    top.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="see below; COMMAND --help says more")
+    name = top.parse_args(words[:1] or ["--help"]).command
+
+    command = import_module(f"detect.cli.{name}")
+    parser = argparse.ArgumentParser(prog=f"detect {name}", description=f"{COMMANDS[name].capitalize()}.")
+    command.add_arguments(parser)
+    args = parser.parse_intermixed_args(words[1:])
+    try:
+        return command.run(args) or 0
+    except (DetectError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt as stop:
+        print(str(stop) or "Interrupted.", file=sys.stderr)
+        return getattr(stop, "exit_status", 130)
+
+
+def add_config_arguments(parser: argparse.ArgumentParser) -> None:
+    """`args.cfg` and `args.overrides`, the words for `detect.config.parse_overrides`."""
+    parser.add_argument("--cfg", metavar="FILE", help="a YAML config, or the name of a shipped recipe")
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="config keys to set; see `detect keys`")

@@ -1,0 +1,6 @@
+"""Settings: the typed schema, and reading it from recipes and overrides."""
+
+from detect.config.load import Overrides, ValueLayer, load_config, parse_overrides
+from detect.config.schema import Config
+
+__all__ = ["Config", "Overrides", "ValueLayer", "load_config", "parse_overrides"]

@@ -1,0 +1,274 @@
+"""Every setting, with its type, its default and one line of help."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from detect.anchor_shapes import Shapes, retinanet_shapes, ssd_shapes
+
+
+def _as_list(value: Any) -> list[str]:
+    if value is None:
+        return []
+    values = value if isinstance(value, list | tuple) else [value]
+    return [str(item) if isinstance(item, Path) else item for item in values]
+
+
+def _expand_home(path: Path) -> Path:
+    try:
+        return path.expanduser()
+    except RuntimeError as error:
+        raise ValueError("the home folder that it names does not exist") from error
+
+
+UserPath = Annotated[Path, AfterValidator(_expand_home)]
+Sources = Annotated[list[str], BeforeValidator(_as_list)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Count = Annotated[int, Field(ge=1)]
+Side = Annotated[int, Field(ge=64, le=8192)]
+Positives = Annotated[list[Positive], Field(min_length=1, max_length=16)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class DataConfig(Section):
+    root: UserPath | None = None
+    """The data set's folder."""
+    train: Sources = []
+    """Training sources under the root: VOC split files, COCO JSON files or image folders. Empty: found."""
+    val: Sources = []
+    """Validation sources, likewise. Empty: found, or else split off from the training images."""
+    if_missing: Literal["error", "download_voc", "generate_shapes"] = "error"
+    """What to do when the data is absent. Setting data.root puts this back to error."""
+    image_size: Side | tuple[Side, Side] = 320
+    """The network's input in pixels: one side, or [width, height]."""
+    resize: Literal["stretch", "pad"] = "stretch"
+    """Stretch each image to the input, or keep its shape and pad it on the right and below."""
+    use_difficult: bool = True
+    """Train on boxes marked difficult. If false, they count as neither object nor background."""
+    workers: Annotated[int, Field(ge=0, le=256)] | None = None
+    """Loader processes for each training process. null: chosen from the free cores."""
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The input's (width, height)."""
+        return (self.image_size, self.image_size) if isinstance(self.image_size, int) else self.image_size
+
+
+class AugmentConfig(Section):
+    flip: Share = 0.5
+    """Chance of a left-right flip."""
+    vertical_flip: Share = 0.0
+    """Chance of an upside-down flip."""
+    scale: Annotated[float, Field(ge=1, le=8)] = 1.5
+    """Zoom in or out by up to this factor, then crop or pad at a random place. 1 turns it off."""
+    color: Share = 0.2
+    """Strength of the changes to brightness, contrast, saturation and hue. 0 turns them off."""
+
+
+class ModelConfig(Section):
+    backbone: str = "convnext_atto"
+    """Any timm model with features at strides 8, 16 and 32."""
+    pretrained: bool = True
+    """Start the backbone from its ImageNet weights."""
+    backbone_weights: UserPath | None = None
+    """A local file of timm weights for the backbone, used in place of the hub's."""
+    init: UserPath | None = None
+    """A checkpoint to start from. It sets the architecture; classes of the same name keep their weights."""
+    neck: Literal["fpn", "ssd"] = "fpn"
+    """A feature pyramid, or the backbone's own maps followed by strided convolutions."""
+    head: Literal["retinanet", "ssd"] = "retinanet"
+    """Towers shared by all levels, or one convolution a level."""
+    channels: Annotated[int, Field(ge=16, le=2048, multiple_of=8)] = 64
+    """Width of the neck's maps and of the towers."""
+    tower_depth: Annotated[int, Field(ge=0, le=16)] = 1
+    """Convolutions in each of the retinanet head's two towers."""
+
+
+def _by_kind(retinanet: Any, ssd: Any) -> Any:
+    return Field(default_factory=lambda keys: ssd if keys.get("kind") == "ssd" else retinanet)
+
+
+class AnchorConfig(Section):
+    kind: Literal["retinanet", "ssd"] = "retinanet"
+    """Whose anchors. It also sets the defaults of sizes, reference_size, ratios and variances."""
+    sizes: Positives = _by_kind([32.0, 64.0, 128.0, 256.0, 512.0], [30.0, 60.0, 111.0, 162.0, 213.0, 264.0, 315.0])
+    """One size for each level, so this sets the number of levels. ssd takes one more, past the last level."""
+    reference_size: Positive | None = _by_kind(384.0, 300.0)
+    """The input side that sizes are meant for; they are scaled to the real input. null: sizes are input pixels."""
+    ratios: Positives = _by_kind([0.5, 1.0, 2.0], [0.5, 2.0, 1 / 3, 3.0])
+    """Heights over widths."""
+    scales: Positives = [1.0, 2 ** (1 / 3), 2 ** (2 / 3)]
+    """retinanet: multiples of each level's size."""
+    per_cell: list[Annotated[int, Field(ge=2)]] = [4, 6, 6, 6, 4, 4]
+    """ssd: anchors in a cell of each level: two squares, then the first of ratios."""
+    variances: tuple[Positive, Positive] = _by_kind((1.0, 1.0), (0.1, 0.2))
+    """Box coding divides centre offsets by the first and log sizes by the second."""
+    strides: Literal["image", "image_floor"] | Positives = "image"
+    """Cell spacing: the input over the map's size, that rounded down (torchvision), or pixels for each level."""
+    offset: Share = 0.5
+    """Where anchors sit in their cell: 0.5 is its centre, 0 its corner (torchvision)."""
+    rounded: bool = False
+    """retinanet: round anchors to whole pixels (torchvision)."""
+    fit: bool = True
+    """Fit sizes and ratios to the training boxes when these anchors reach under 90% of them."""
+
+    @model_validator(mode="after")
+    def _lengths_agree(self) -> "AnchorConfig":
+        levels = len(self.sizes) - (self.kind == "ssd")
+        if levels < 3:
+            raise ValueError("anchors.sizes must give at least three levels")
+        if self.kind == "ssd" and len(self.per_cell) != levels:
+            raise ValueError("anchors.sizes must be one longer than anchors.per_cell")
+        if self.kind == "ssd" and max(self.per_cell) > len(self.ratios) + 2:
+            raise ValueError("anchors.per_cell may be at most two more than the number of anchors.ratios")
+        if isinstance(self.strides, list) and len(self.strides) != levels:
+            raise ValueError(f"anchors.strides must have one number for each of the {levels} levels")
+        return self
+
+    def in_pixels(self, size: tuple[int, int]) -> "AnchorConfig":
+        """The same anchors, with their sizes in the pixels of an input of (width, height) `size`."""
+        scale = math.sqrt(size[0] * size[1]) / self.reference_size if self.reference_size else 1.0
+        return self.model_copy(update={"sizes": [side * scale for side in self.sizes], "reference_size": None})
+
+    def shapes(self, size: tuple[int, int]) -> Shapes:
+        """Each level's anchor (width, height) pairs for an input of (width, height) `size`."""
+        sizes = self.in_pixels(size).sizes
+        if self.kind == "ssd":
+            return ssd_shapes(sizes, self.ratios, self.per_cell)
+        return retinanet_shapes(sizes, self.scales, self.ratios, self.rounded)
+
+
+class MatcherConfig(Section):
+    background_iou: Share = 0.4
+    """An anchor that overlaps every object less than this is background."""
+    positive_iou: Annotated[float, Field(gt=0, le=1)] = 0.5
+    """An anchor that overlaps an object this much learns it. Between the two, it is ignored."""
+
+    @model_validator(mode="after")
+    def _in_order(self) -> "MatcherConfig":
+        if self.background_iou > self.positive_iou:
+            raise ValueError("matcher.background_iou must not be above matcher.positive_iou")
+        return self
+
+
+class LossConfig(Section):
+    classification: Literal["sigmoid_focal", "softmax_ce", "softmax_focal"] = "sigmoid_focal"
+    """The scheme: sigmoid has one output a class, softmax one more for background."""
+    box: Literal["log_cosh", "xtanh", "xsigmoid", "smooth_l1", "l1", "mse", "giou", "diou", "ciou"] = "log_cosh"
+    """The box loss."""
+    gamma: NonNegative = 2.0
+    """Focal losses: how strongly easy examples are played down."""
+    alpha: Share | tuple[NonNegative, NonNegative] | None = 0.25
+    """Focal losses: the positives' weight (negatives get 1 - alpha), [positive, negative], or null for none."""
+    neg_pos_ratio: Positive | None = 3.0
+    """softmax_ce: hard negatives kept for each positive. null keeps all."""
+    class_weights: dict[str, NonNegative] = {}
+    """Weights by class name, such as {cat: 2}. Other classes weigh 1."""
+    box_weight: NonNegative = 1.0
+    """The box loss's weight beside the classification loss."""
+    box_beta: Positive | None = None
+    """The error at which log_cosh, xtanh, xsigmoid and smooth_l1 bend. null: 0.11 / anchors.variances[0]."""
+
+
+class TrainConfig(Section):
+    epochs: Count | None = None
+    """Passes over the training images. null: 24, or as many more as make 800 steps."""
+    minutes: Positive | None = None
+    """Minutes of training (validation not counted) that the schedule is fitted to. Overrides epochs."""
+    batch_size: Annotated[int, Field(ge=1, le=65536)] = 8
+    """Images in one optimiser step, over all processes."""
+    accumulate: Count = 1
+    """Split each step into this many parts: the same step in less memory."""
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    """The optimiser."""
+    lr: Positive = 1e-3
+    """The peak learning rate."""
+    backbone_lr_scale: NonNegative = 0.1
+    """A pretrained backbone's rate, as a share of lr. 0 freezes it. An untrained one learns at the full rate."""
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    """SGD's momentum, or AdamW's first beta."""
+    weight_decay: NonNegative = 0.05
+    """Weight decay. Biases and normalisation layers are spared."""
+    warmup_steps: Annotated[int, Field(ge=0)] = 100
+    """Steps over which the rate rises from zero; never more than a tenth of the run."""
+    schedule: Literal["cosine", "step"] = "cosine"
+    """How the rate falls."""
+    decay_at: list[Share] = [2 / 3, 8 / 9]
+    """step: the shares of the run at which the rate is divided by ten."""
+    clip_grad_norm: Positive | None = 10.0
+    """The largest gradient norm. null: no clipping."""
+    freeze_norm: bool = False
+    """Keep the backbone's batch norm as pretrained. If false, several GPUs synchronise it."""
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """The network's precision in training. auto: the fastest that the hardware has."""
+    save_minutes: NonNegative = 5.0
+    """Also save this often within an epoch."""
+    patience: Count | None = None
+    """Stop early after this many validations without a better mAP. null: never."""
+
+    @model_validator(mode="after")
+    def _parts_have_images(self) -> "TrainConfig":
+        if self.accumulate > self.batch_size:
+            raise ValueError("train.accumulate must not be above train.batch_size")
+        return self
+
+
+class EvalConfig(Section):
+    metric: Literal["voc07", "voc12", "coco"] = "voc12"
+    """11-point or all-point AP at IoU 0.5, or COCO's AP over IoU 0.5 to 0.95."""
+    score_threshold: Share = 0.01
+    """Detections under this score are dropped when scoring."""
+    nms_iou: Share = 0.5
+    """Of two boxes of one class that overlap more than this, the weaker is dropped."""
+    max_detections: Count = 100
+    """Detections kept for an image. Raised when the data has more objects than this in one image."""
+    top_k: Count = 1000
+    """Candidates that each level passes to NMS; at least max_detections."""
+    batch_size: Count = 8
+    """Images scored at once by each process."""
+    every: Count | None = None
+    """Validate every this many epochs, and at the end. null: each epoch, but at most 20 times a run."""
+
+
+class Config(Section):
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """The same seed gives the same run."""
+    device: str = "auto"
+    """cpu, cuda, cuda:N or mps. auto: the best that is there."""
+    output: UserPath | None = None
+    """The run folder. null: runs/RECIPE, numbered if that is taken."""
+    data: DataConfig = DataConfig()
+    augment: AugmentConfig = AugmentConfig()
+    model: ModelConfig = ModelConfig()
+    anchors: AnchorConfig = AnchorConfig()
+    matcher: MatcherConfig = MatcherConfig()
+    loss: LossConfig = LossConfig()
+    train: TrainConfig = TrainConfig()
+    eval: EvalConfig = EvalConfig()
+
+    def replace(self, section: str, **values: Any) -> "Config":
+        """A copy with some keys of one section changed. The values are trusted, not validated."""
+        return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})
+
+
+SECTIONS = [name for name, value in Config() if isinstance(value, Section)]
+
+
+def describe_keys() -> dict[str, tuple[Any, str]]:
+    """Each dotted key, with its default (as plain data) and its help."""
+    defaults = Config().model_dump(mode="json")
+    keys = {}
+    for name, field in Config.model_fields.items():
+        if name in SECTIONS:
+            for key, inner in type(field.default).model_fields.items():
+                keys[f"{name}.{key}"] = (defaults[name][key], inner.description)
+        else:
+            keys[name] = (defaults[name], field.description)
+    return keys
