@@ -1,0 +1,58 @@
+"""One list of classes for a whole data set, matched by name across files and formats."""
+
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from detect.data.limits import MAX_CLASSES
+from detect.data.problems import Findings
+from detect.data.table import AnnotationTable
+from detect.errors import DetectError
+
+
+def class_key(name: str) -> str:
+    """What two spellings of one class have in common: all but case, spacing and Unicode composition."""
+    return _tidy(name).casefold()
+
+
+def merged_classes(tables: Sequence[AnnotationTable], findings: Findings) -> tuple[str, ...]:
+    """Every class once, under its commonest spelling, sorted by name."""
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    for table in tables:
+        for name, boxes in zip(table.classes, class_counts(table).tolist(), strict=True):
+            if name.strip() or boxes:
+                spellings[class_key(name)][_tidy(name)] += boxes
+    if "" in spellings:
+        raise DetectError(f"Some boxes in {findings.root} have a class with an empty name.")
+    if len(spellings) > MAX_CLASSES:
+        raise DetectError(f"{findings.root} has {len(spellings):,} classes, over the limit of {MAX_CLASSES:,}.")
+    classes = []
+    for counts in spellings.values():
+        best, *others = sorted(counts, key=lambda name: (-counts[name], name))
+        findings.count("class_spelling", (f"{name!r} -> {best!r}" for name in others))
+        classes.append(best)
+    return tuple(sorted(classes))
+
+
+def with_classes(table: AnnotationTable, classes: Sequence[str]) -> AnnotationTable:
+    """The table with its labels renumbered to follow `classes`, which must include those of its boxes."""
+    places = {class_key(name): index for index, name in enumerate(classes)}
+    moves = np.array([places.get(class_key(name), -1) for name in table.classes], np.int64)
+    ids: list[int | str | None] = [None] * len(classes) if table.category_ids else []
+    if ids:
+        for old in np.argsort(class_counts(table), kind="stable"):  # Of merged categories, the commonest gives its id.
+            if moves[old] >= 0:
+                ids[moves[old]] = table.category_ids[old]
+    return replace(table, classes=tuple(classes), labels=moves[table.labels], category_ids=tuple(ids))
+
+
+def class_counts(table: AnnotationTable) -> np.ndarray:
+    """[C] boxes of each class."""
+    return np.bincount(table.labels, minlength=len(table.classes))
+
+
+def _tidy(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).split())

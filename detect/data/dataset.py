@@ -1,0 +1,250 @@
+"""A data set from its folder: the splits as tables with one list of classes, and what was wrong with it."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from detect.data.classes import class_counts, class_key, merged_classes, with_classes
+from detect.data.layout import FORMATS, Layout, find_layout
+from detect.data.problems import Findings, Problem, printable
+from detect.data.sources import SourceReader
+from detect.data.splits import also_in, choose_validation
+from detect.data.table import AnnotationTable, concatenate
+from detect.data.tree import Tree, normal
+from detect.errors import DetectError, suggest
+
+_CLASSES_IN_A_LINE = 20
+
+
+@dataclass(frozen=True)
+class Dataset:
+    root: Path
+    formats: tuple[str, ...]  # of "voc", "coco" and "yolo"
+    classes: tuple[str, ...]
+    train: AnnotationTable
+    val: AnnotationTable
+    test: AnnotationTable | None
+    problems: list[Problem]
+    shared_images: int  # validation images that are trained on too
+    split_seed: int | None  # set if the validation split was made here
+
+    @property
+    def splits(self) -> dict[str, AnnotationTable]:
+        return {"train": self.train, "val": self.val} | ({} if self.test is None else {"test": self.test})
+
+    def notes(self) -> list[str]:
+        if self.split_seed is None:
+            return []
+        return [f"No validation split was found: made a seeded one (seed {self.split_seed}) from the training images."]
+
+    def summary(self) -> list[str]:
+        """Plain lines: what was read, and one line for each kind of problem."""
+        names = ", ".join(self.classes[:_CLASSES_IN_A_LINE]) + (", ..." if self.classes[_CLASSES_IN_A_LINE:] else "")
+        return [
+            printable(f"{self.root} ({', '.join(FORMATS[name] for name in self.formats)})"),
+            printable(f"{len(self.classes):,} {'class' if len(self.classes) == 1 else 'classes'}: {names}"),
+            *(f"{name}: {len(table):,} images, {len(table.boxes):,} boxes" for name, table in self.splits.items()),
+            *self.notes(),
+            *(problem.line() for problem in self.problems),
+        ]
+
+    def save(self, run_folder: Path) -> None:
+        """Write problems.json, and split/train.txt and split/val.txt if the split was made here."""
+        run_folder.mkdir(parents=True, exist_ok=True)
+        problems = json.dumps([problem.to_json() for problem in self.problems], indent=1, ensure_ascii=False)
+        files = {"problems.json": problems}
+        if self.split_seed is not None:
+            (run_folder / "split").mkdir(exist_ok=True)
+            relative = Findings(self.root).relative
+            for name in ("train", "val"):
+                files[f"split/{name}.txt"] = "\n".join(map(relative, self.splits[name].paths.tolist()))
+        for name, text in files.items():
+            (run_folder / name).write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
+
+
+def load_dataset(
+    root: Path, train: Sequence[str] = (), val: Sequence[str] = (), *, seed: int = 0, format: str = "auto"
+) -> Dataset:
+    """Read and check a data set. Splits that are not given are found from the layout, or made with `seed`.
+
+    `format` is "voc", "coco" or "yolo", for a folder that holds labels of several kinds.
+    """
+    return _load(_reader(root, format, open_images=True), train, val, seed)
+
+
+def load_split(
+    root: Path,
+    val: Sequence[str] = (),
+    *,
+    classes: Sequence[str] | None = None,
+    open_images: bool = True,
+    seed: int = 0,
+    train: Sequence[str] = (),
+    format: str = "auto",
+) -> AnnotationTable:
+    """Read the validation data alone: the same images as `load_dataset` gives for the same arguments.
+
+    Labels follow `classes` by name, and the data's other classes come after them. Without `open_images` no image
+    is needed, except the headers that turn YOLO's fractions into pixels.
+    """
+    reader = _reader(root, format, open_images)
+    sources = _given(reader.findings.root, val, "data.val")
+    if not sources and not train:
+        layout = _layout(reader)
+        sources = layout.val
+        if not sources and not layout.train_is_rest and not layout.train:
+            sources = layout.test
+    if sources:
+        tables = reader.read(sources)
+        reader.findings.stop_on_faults()
+        table = _joined(tables, merged_classes(tables, reader.findings))
+        _require_images(table, "validation", sources, reader.findings)
+    else:
+        # A made split keeps copies of a photo together, so it needs the files that training saw, if they are there.
+        table = _load(reader, train, (), seed).val
+    if classes is None:
+        return table
+    known = {class_key(name) for name in classes}
+    return with_classes(table, [*classes, *(name for name in table.classes if class_key(name) not in known)])
+
+
+def _reader(root: Path, format: str, open_images: bool) -> SourceReader:
+    root = normal(Path(root))
+    if format != "auto" and format not in FORMATS:
+        raise DetectError(f"data.format is {format!r}, not one of auto, {', '.join(FORMATS)}.")
+    if root.is_file():
+        raise DetectError(f"data.root must be a folder, but {root} is a file. Unpack it, or name the folder it is in.")
+    if not root.is_dir():
+        raise DetectError(
+            f"The data folder {root} does not exist.{_nearest(root)}\nSet data.root to the data set's folder."
+        )
+    return SourceReader(Tree(), Findings(root), format, open_images)
+
+
+def _nearest(path: Path) -> str:
+    return suggest(path.name, (each.name for each in path.parent.glob("*")))
+
+
+def _given(root: Path, sources: Sequence[str], key: str) -> list[Path]:
+    names = [sources] if isinstance(sources, str) else sources
+    paths = [normal(root / Path(str(name).replace("\\", "/")).expanduser()) for name in names]
+    for path in paths:
+        if not path.exists():
+            raise DetectError(f"{key}: {path} does not exist.{_nearest(path)}\nSources are relative to data.root.")
+    return paths
+
+
+def _layout(reader: SourceReader) -> Layout:
+    layout = find_layout(reader.tree, reader.findings, reader.format)
+    reader.format = layout.format
+    return layout
+
+
+def _load(reader: SourceReader, train_names: Sequence[str], val_names: Sequence[str], seed: int) -> Dataset:
+    findings, root = reader.findings, reader.findings.root
+    given_train, given_val = _given(root, train_names, "data.train"), _given(root, val_names, "data.val")
+    layout = Layout(reader.format) if given_train else _layout(reader)
+    train_sources = given_train or layout.train
+    if not train_sources:
+        raise DetectError(f"No training split was found in {root}. Name one with data.train.")
+    train_tables = reader.read(train_sources)
+    if given_train and not given_val and reader.formats:
+        layout = _layout_around(reader, given_train)
+    val_sources = given_val or layout.val
+    val_tables = reader.read(val_sources)
+    findings.stop_on_faults()
+    test_tables = _read_test(reader, [path for path in layout.test if path not in val_sources])
+
+    classes = merged_classes(train_tables + val_tables, findings)
+    train = _joined(train_tables, classes)
+    _require_images(train, "training", train_sources, findings)
+    test = None
+    if test_tables:
+        # A class that only the test split has is not the model's.
+        known = set(map(class_key, classes))
+        others = [name for name in merged_classes(test_tables, Findings(root)) if class_key(name) not in known]
+        test = _joined(test_tables, (*classes, *others))
+        leaked = also_in(train, test) if reader.open_images else _listed_in(train, test)
+        counted = leaked & ~_listed_in(train, test) if layout.train_is_rest else leaked
+        findings.count("test_image_in_train", (train.paths[index] for index in np.flatnonzero(counted)))
+        train = train.select(~leaked)
+
+    val = _joined(val_tables, classes) if val_tables else None
+    if val is not None:
+        _require_images(val, "validation", val_sources, findings)
+        overlap = _listed_in(train, val)
+        if given_train and not given_val and overlap.any():
+            val = None  # Such as data.train=trainval.txt: the layout's val split is being trained on.
+        elif not given_train and (layout.train_is_rest or given_val) and not overlap.all():
+            train = train.select(~overlap)
+    if not len(train.for_training().boxes):
+        _refuse_no_boxes(train, train_sources, findings)
+    made = val is None
+    if val is None:
+        chosen = choose_validation(train, seed)
+        if not chosen.any():
+            raise DetectError(
+                f"{root} has too few labelled images ({len(train)}) to set some aside for validation.\n"
+                "Label more, or name validation data with data.val."
+            )
+        train, val = train.select(~chosen), train.select(chosen)
+
+    shared = np.flatnonzero(also_in(val, train)) if reader.open_images and not made else []
+    findings.count("shared_image", (val.paths[index] for index in shared))
+    in_train, in_val = class_counts(train) > 0, class_counts(val) > 0
+    findings.count("class_not_in_train", (classes[index] for index in np.flatnonzero(in_val & ~in_train)))
+    findings.count("class_not_in_val", (classes[index] for index in np.flatnonzero(in_train & ~in_val)))
+    formats = tuple(dict.fromkeys(reader.formats))
+    return Dataset(root, formats, classes, train, val, test, findings.problems(), len(shared), seed if made else None)
+
+
+def _layout_around(reader: SourceReader, train: list[Path]) -> Layout:
+    """The layout's other splits, when only data.train is given. That key has settled any doubt about the rest."""
+    try:
+        layout = find_layout(reader.tree, Findings(reader.findings.root), reader.formats[0])
+    except DetectError:
+        return Layout(reader.format)
+    reader.format = layout.format
+    layout.test = [path for path in layout.test if not any(source.is_relative_to(path) for source in train)]
+    return layout
+
+
+def _read_test(reader: SourceReader, sources: list[Path]) -> list[AnnotationTable]:
+    """Training does not need the test split, and it often has no labels, so its faults stop nothing."""
+    findings = reader.findings
+    tables = reader.read(sources)
+    if findings.faults:
+        findings.count("unreadable_test", findings.faults)
+        findings.faults.clear()
+    return [table for table in tables if len(table)]
+
+
+def _joined(tables: list[AnnotationTable], classes: Sequence[str]) -> AnnotationTable:
+    return concatenate([with_classes(table, classes) for table in tables])
+
+
+def _listed_in(table: AnnotationTable, other: AnnotationTable) -> np.ndarray:
+    """[len(table)] whether `other` has the same path."""
+    paths = set(other.paths.tolist())
+    return np.array([path in paths for path in table.paths.tolist()], bool)
+
+
+def _require_images(table: AnnotationTable, role: str, sources: list[Path], findings: Findings) -> None:
+    if not len(table):
+        raise _refusal(f"The {role} split has no labelled image", sources, findings)
+
+
+def _refuse_no_boxes(table: AnnotationTable, sources: list[Path], findings: Findings) -> None:
+    if len(table.boxes):
+        raise _refusal(
+            "Every training box is under 2 pixels or outside its image; are they in pixels?", sources, findings
+        )
+    raise _refusal("No training image has any label", sources, findings)
+
+
+def _refusal(cause: str, sources: list[Path], findings: Findings) -> DetectError:
+    lines = [f"{cause} ({', '.join(map(str, sources))}).", *(problem.line() for problem in findings.problems())]
+    return DetectError("\n".join(lines))

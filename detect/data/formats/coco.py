@@ -1,0 +1,164 @@
+"""COCO JSON: one file for a whole split."""
+
+import os
+import unicodedata
+from collections import Counter, defaultdict
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+
+from detect.data.formats.labels import Labels
+from detect.data.limits import MAX_COORDINATE, MAX_LIST_BYTES, read_text
+from detect.data.problems import Findings
+from detect.data.splits import split_named_by
+from detect.data.tree import Tree, normal, stem_of
+from detect.images import IMAGE_SUFFIXES, is_junk
+
+Id = int | float | str
+T = TypeVar("T")
+
+
+# Decoding into these skips the segmentations, which are most of a file, and keeps the garbage collector out of it.
+class _Image(msgspec.Struct, gc=False):
+    id: Id
+    file_name: str = ""
+    coco_url: str | None = None  # LVIS has no file_name
+    width: float | None = None
+    height: float | None = None
+
+
+class _Annotation(msgspec.Struct, gc=False):
+    image_id: Id
+    category_id: Id
+    bbox: tuple[float, ...] | None = None
+    area: float | None = None
+    iscrowd: bool | float | None = None
+
+
+class _Category(msgspec.Struct, gc=False):
+    id: Id
+    name: Id
+    supercategory: Any = None
+
+
+class _File(msgspec.Struct, gc=False):
+    images: list[_Image]
+    annotations: list[_Annotation]
+    categories: list[_Category]
+
+
+def decode_json(path: Path, shape: type[T], what: str) -> T:
+    """Read a JSON file into `shape`, or raise a ValueError that says where it departs from it."""
+    try:
+        return msgspec.json.decode(read_text(path, MAX_LIST_BYTES), type=shape, strict=False)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"not {what}: {error}.") from None
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(f"malformed JSON ({error}).") from None
+
+
+def id_text(value: Id) -> str:
+    """7, 7.0 and "7" are one id: files that have been through a spreadsheet or a data frame mix them."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def look_up(ids: list[Id], index: dict[str, int]) -> np.ndarray:
+    """[len(ids)] each id's place in `index`, or -1."""
+    places = {value: index.get(id_text(value), -1) for value in set(ids)}
+    return np.fromiter(map(places.__getitem__, ids), np.int64, len(ids))
+
+
+def read_coco(path: Path, tree: Tree, findings: Findings, open_images: bool) -> Labels:
+    """Read a COCO annotation file. Raises ValueError if it is malformed."""
+    file = decode_json(path, _File, "a COCO annotation file")
+    images = [image for image in file.images if not is_junk(image.file_name.rpartition("/")[2])]
+    names = [id_text(image.id) for image in images]
+    category_ids = [id_text(category.id) for category in file.categories]
+    for what, ids in (("image", names), ("category", category_ids)):
+        if len(set(ids)) < len(ids):
+            raise ValueError(f"the {what} id {Counter(ids).most_common(1)[0][0]} is used more than once.")
+
+    owners = look_up([row.image_id for row in file.annotations], {name: i for i, name in enumerate(names)})
+    lengths = np.array([len(row.bbox or ()) for row in file.annotations], np.int64)
+    if len(odd := np.flatnonzero((lengths != 4) & (lengths != 0))):
+        raise ValueError(f"the bbox of annotations[{odd[0]}] is not [x, y, width, height].")
+    keep = (owners >= 0) & (lengths == 4)
+    if len(keep) and not keep.any():
+        raise ValueError("no annotation has both a bbox and the id of a listed image.")
+    findings.count("annotation_without_image", [str(path)] * int((owners < 0).sum()))
+    findings.count("annotation_without_box", [str(path)] * int((lengths == 0).sum()))
+    rows = file.annotations if keep.all() else [file.annotations[index] for index in np.flatnonzero(keep)]
+
+    used = [row.category_id for row in rows]
+    categories = _without_parent(file.categories, {id_text(value) for value in set(used)})
+    labels = look_up(used, {id_text(category.id): i for i, category in enumerate(categories)})
+    if (labels < 0).any():
+        raise ValueError(f"an annotation has category_id {used[labels.argmin()]}, which is not among the categories.")
+    boxes = np.fromiter(chain.from_iterable(row.bbox or () for row in rows), np.float64, 4 * len(rows)).reshape(-1, 4)
+    boxes[:, 2:] += boxes[:, :2]
+
+    files = [(image.file_name or image.coco_url or id_text(image.id)).replace("\\", "/") for image in images]
+    paths = _find_images(path, files, tree, findings) if open_images else files
+    sizes = np.array([(image.width or 0, image.height or 0) for image in images]).reshape(-1, 2)
+    return Labels(
+        names=names,
+        paths=paths,
+        origins=paths,
+        sizes=sizes.clip(0, MAX_COORDINATE).round().astype(np.int64),
+        owners=owners[keep],
+        boxes=boxes,
+        units="pixels",
+        classes=[id_text(category.name) for category in categories],
+        labels=labels,
+        crowd=np.array([row.iscrowd for row in rows], bool),
+        areas=np.array([row.area or 0.0 for row in rows]),
+        category_ids=tuple(each.id if isinstance(each.id, str) else int(each.id) for each in categories),
+        integer_ids=all(isinstance(image.id, int) for image in images),
+    )
+
+
+def _without_parent(categories: list[_Category], used: set[str]) -> list[_Category]:
+    """Roboflow lists the project's name as category 0, the parent of the real ones."""
+    first = next((category for category in categories if id_text(category.id) == "0"), None)
+    if first is None or "0" in used:
+        return categories
+    others = [category for category in categories if category is not first]
+    is_parent = any(category.supercategory == first.name for category in others)
+    return others if is_parent or (others and first.supercategory == "none") else categories
+
+
+def _find_images(file: Path, names: list[str], tree: Tree, findings: Findings) -> list[str]:
+    """The path of each `file_name`: of the images with its base name, the one whose folders agree best."""
+    # The images of annotations/x.json lie beside that folder, which is outside the root if the root is that folder.
+    tops = [findings.root] if file.is_relative_to(findings.root) else [file.parent]
+    if file.parent.name.lower() == "annotations" and file.parent == tops[0]:
+        tops = [file.parent.parent]
+    by_name = defaultdict(list)
+    for path in tree.files(tops[0], IMAGE_SUFFIXES):
+        by_name[stem_of(path)].append(path)
+    split = split_named_by(Path(findings.relative(str(file))))
+
+    def closeness(name: str, path: str) -> tuple[bool, int, int, bool, int]:
+        written, parts = Path(unicodedata.normalize("NFC", name)).parts, Path(unicodedata.normalize("NFC", path)).parts
+        tail = len(os.path.commonprefix([written[::-1], parts[::-1]]))
+        shared = len(os.path.commonprefix([file.parent.parts, parts]))
+        same_split = split_named_by(Path(findings.relative(path)).parent) == split
+        return tail > 0, tail, shared, same_split, -len(parts)
+
+    paths = []
+    for name in names:
+        options = by_name.get(stem_of(name), [])
+        if len(options) > 1:
+            scores = {path: closeness(name, path) for path in options}
+            top = max(scores.values())
+            options = [path for path in options if scores[path] == top]
+            if len(options) > 1:
+                both = " or ".join(map(findings.relative, options))
+                findings.fault(f"{file}: {name!r} may be {both}. Give its folder in file_name.")
+        paths.append(options[0] if options else str(normal(file.parent / name)))
+    if paths and not any(Path(path).exists() for path in paths):
+        raise ValueError(f"none of its {len(paths):,} images, such as {names[0]!r}, is in or below {tops[0]}.")
+    return paths

@@ -1,0 +1,211 @@
+"""Finding a data set's format and splits from its folder, as labelling tools export it."""
+
+import os
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from detect.data.formats import yolo
+from detect.data.problems import Findings
+from detect.data.splits import split_named_by, split_word
+from detect.data.tree import Tree, counterparts, locate, pair_folder, split_suffix, stem_of
+from detect.errors import DetectError
+from detect.images import IMAGE_SUFFIXES
+
+FORMATS = {"voc": "Pascal VOC XML", "coco": "COCO JSON", "yolo": "YOLO text"}
+LABEL_SUFFIXES = {"voc": ".xml", "yolo": ".txt"}
+_SNIFFED_BYTES = 2**16
+
+
+@dataclass
+class Layout:
+    """The sources of each split: split files, COCO files or folders."""
+
+    format: str
+    train: list[Path] = field(default_factory=list)
+    val: list[Path] = field(default_factory=list)
+    test: list[Path] = field(default_factory=list)
+    train_is_rest: bool = False  # `train` may hold the other splits' images too, which are then taken out
+
+
+def find_layout(tree: Tree, findings: Findings, format: str) -> Layout:
+    root = findings.root
+    format = find_format(tree, root, format)
+    if format == "coco":
+        found = _coco_splits(tree, findings)
+    else:
+        listed = _split_files(tree, root) if format == "voc" else _described_splits(tree, findings)
+        found = listed or _split_folders(tree, findings, format)
+    train = found.get("train") or found.get("trainval") or found.get(None) or ([] if format == "coco" else [root])
+    return Layout(format, train, found.get("val", []), found.get("test", []), train_is_rest=not found.get("train"))
+
+
+def find_format(tree: Tree, folder: Path, format: str) -> str:
+    """The one format of the labels that belong to `folder`, unless `format` names it."""
+    if format != "auto":
+        return format
+    scope = [folder, *(place for place, _ in counterparts(folder))]
+    stems = {stem_of(path) for place in scope for path in tree.files(place, IMAGE_SUFFIXES)}
+    # A folder that holds labels itself says which are meant, whatever lies beside it.
+    for places in (scope[:1], scope[1:]):
+        examples = {"coco": coco_files(tree, folder, sure=True)[:1]} if folder in places else {}
+        for name, suffix in LABEL_SUFFIXES.items():
+            files = (path for place in places for path in tree.files(place, {suffix}))
+            label = next((path for path in files if _is_label(path, name, stems)), None)
+            examples[name] = [Path(label)] if label else []
+        found = {name: paths[0] for name, paths in examples.items() if paths}
+        if len(found) > 1:
+            kinds = " and as ".join(f"{FORMATS[name]} ({path.name})" for name, path in found.items())
+            keys = " or ".join(f"data.format={name}" for name in found)
+            raise DetectError(f"{folder} can be read as {kinds}.\nSay which with {keys}.")
+        if found:
+            return next(iter(found))
+    if coco_files(tree, folder, sure=False):
+        return "coco"  # The reader will say what is wrong with it.
+    raise DetectError(
+        f"No labels were found in {folder}, which holds {len(stems):,} images.\n"
+        "Labels are Pascal VOC XML or YOLO text files named like their images, or a COCO JSON file."
+    )
+
+
+def coco_files(tree: Tree, folder: Path, sure: bool = False) -> list[Path]:
+    """The COCO annotation files below `folder`; unless `sure`, also broken files that are named like one."""
+    files = []
+    for path in map(Path, tree.files(folder, {".json"})):
+        if path.name.startswith(("captions_", "image_info_", "panoptic_", "stuff_")):
+            continue
+        head = _head(path)
+        if head.startswith(b"["):  # detections
+            continue
+        named_so = re.search(r"instances|coco|annotations|^(result|train|val|valid|test)$", path.stem.lower())
+        if re.search(rb'"(images|annotations)"\s*:\s*\[', head) or (named_so and not sure):
+            files.append(path)
+    folders = {path.parent for path in files if path.name.startswith("instances")}
+    return [path for path in files if not (path.name.startswith("person_keypoints") and path.parent in folders)]
+
+
+def _head(path: Path) -> bytes:
+    """The start of a file, as ASCII, whichever Unicode encoding it has."""
+    try:
+        with path.open("rb") as file:
+            return file.read(_SNIFFED_BYTES).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+    except OSError:
+        return b""
+
+
+def _is_label(path: str, format: str, image_stems: set[str]) -> bool:
+    paired = stem_of(split_suffix(path)[0]) in image_stems
+    if format == "voc":
+        return paired or b"<annotation>" in _head(Path(path))
+    return paired and "ImageSets" not in path.split(os.sep) and yolo.is_label(path)
+
+
+def _coco_splits(tree: Tree, findings: Findings) -> dict[str | None, list[Path]]:
+    root = findings.root
+    found: dict[str | None, list[Path]] = defaultdict(list)
+    for path in coco_files(tree, root):
+        found[split_named_by(path.relative_to(root))].append(path)
+    if not found:
+        raise DetectError(f"No COCO annotation file was found in {root}.")
+    if "train" in found or "trainval" in found:
+        findings.count("outside_splits", map(str, found.pop(None, [])))
+    for split, paths in found.items():
+        # Files in different folders are batches of one data set. In one folder they may be versions of it.
+        if len({path.parent for path in paths}) < len(paths) and split != "test":
+            names = ", ".join(findings.relative(str(path)) for path in paths)
+            key = "data.val" if split == "val" else "data.train"
+            raise DetectError(f"{root} has several COCO files for one split: {names}.\nSay which with {key}=FILE.")
+    return found
+
+
+def _split_files(tree: Tree, root: Path) -> dict[str | None, list[Path]]:
+    """VOC's ImageSets/Main/train.txt and its like, of every year below the root; or such lists anywhere."""
+    lists = [Path(path) for path in tree.files(root, {".txt"})]
+    lists = [path for path in lists if path.stem.isalpha() and split_word(path.stem)]  # Not cat_train.txt.
+    lists = [path for path in lists if path.parent.name not in ("Layout", "Segmentation", "Action")]
+    found: dict[str | None, list[Path]] = defaultdict(list)
+    for path in lists:
+        if _head(path):
+            found[split_word(path.stem)].append(path)
+    return found
+
+
+def _described_splits(tree: Tree, findings: Findings) -> dict[str | None, list[Path]]:
+    """The splits that a YOLO data.yaml gives, or else Darknet's train.txt and its like."""
+    root = findings.root
+    described = yolo.descriptions(root, findings)
+    if not described:
+        folders = {Path(path).parent for path in tree.files(root, {".yaml", ".yml"})}
+        described = {key: each for top in sorted(folders) for key, each in yolo.descriptions(top, findings).items()}
+    by_folder: dict[Path, tuple[Path, dict[str, list[Path]]]] = {}
+    for path, content in described.items():
+        bases = [path.parent]
+        if isinstance(top := content.get("path"), str) and (base := locate(top, bases, root)):
+            bases.insert(0, base)
+        splits = defaultdict(list)
+        for key, value in content.items():
+            if key in ("train", "val", "valid", "validation", "test"):
+                for entry in value if isinstance(value, list) else [value]:
+                    if not isinstance(entry, str) or entry in ("", "null", "~"):
+                        continue
+                    if place := _locate_split(entry, bases, root):
+                        splits[split_word(key) or key].append(place)
+                    else:
+                        findings.count("missing_split", [f"{path} ({key}: {entry})"])
+        if "train" not in splits:
+            continue
+        first, its_splits = by_folder.setdefault(path.parent, (path, splits))
+        if its_splits != splits:
+            raise DetectError(
+                f"{first} and {path.name} give different splits.\nSay which with data.train and data.val."
+            )
+    found: dict[str | None, list[Path]] = defaultdict(list)
+    for _, its_splits in by_folder.values():
+        for split, places in its_splits.items():
+            found[split] += places
+    if found and "test" not in found:  # A test folder is one even if the YAML is silent about it.
+        found["test"] = _split_folders(tree, Findings(root), "yolo").get("test", [])
+        found["test"] = [path for path in found["test"] if not any(map(path.is_relative_to, found.get("val", [])))]
+        found["test"] = [
+            path for path in found["test"] if not any(v.is_relative_to(path) for v in found.get("val", []))
+        ]
+    return found or {split: paths for split, paths in _split_files(tree, root).items() if _lists_images(paths[0])}
+
+
+def _lists_images(path: Path) -> bool:
+    first_line = _head(path).splitlines()[0].decode(errors="replace").strip()
+    return split_suffix(first_line)[1] in IMAGE_SUFFIXES
+
+
+def _locate_split(entry: str, bases: list[Path], root: Path) -> Path | None:
+    """Like `locate`, but a missing valid/images must not shrink to the images/ that all splits share."""
+    place = locate(entry, bases, root)
+    named = split_named_by(Path(*Path(entry.replace("\\", "/")).parts[-2:]))
+    return place if place and (named is None or named == split_named_by(Path(*place.parts[-2:]))) else None
+
+
+def _split_folders(tree: Tree, findings: Findings, format: str) -> dict[str | None, list[Path]]:
+    """train/, images/val/, obj_test_data/ and their like."""
+    root = findings.root
+    pairs = pair_folder(tree, root, LABEL_SUFFIXES[format], Findings(root))
+    files = defaultdict(list)
+    for pair in pairs:
+        if path := pair.image or (pair.label if format == "voc" else None):
+            files[path.rpartition(os.sep)[0]] += [pair.label] if pair.label else []
+    found: dict[str | None, list[Path]] = defaultdict(list)
+    outside = []
+    for folder in sorted(map(Path, files)):
+        parts = folder.relative_to(root).parts if folder.is_relative_to(root) else ()
+        split = split_named_by(Path(*parts))
+        if split is None:
+            outside += files[str(folder)]
+            continue
+        depth = max(number for number, part in enumerate(parts, 1) if split_word(part))
+        if (top := root.joinpath(*parts[:depth])) not in found[split]:
+            found[split].append(top)
+    if "val" not in found and "test" not in found and outside:
+        return {}  # Photos sorted by class may well have a folder of trains.
+    if "train" in found:
+        findings.count("outside_splits", outside)
+    return found

@@ -1,0 +1,160 @@
+"""The annotation table: every image and box of one split, whatever format they came in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+MIN_SIDE = 2.0  # Pixels. A smaller box is a slip of the mouse, and its log-size target is huge.
+_ROW_COLUMNS = ("boxes", "labels", "difficult", "crowd", "areas")
+
+
+def offsets_of(counts: Sequence[int] | np.ndarray) -> np.ndarray:
+    """[N] lengths -> [N+1] positions at which each run starts, and the last ends."""
+    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+
+
+def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The concatenation of `arange(start, start + count)` for each pair."""
+    offsets = offsets_of(counts)
+    return np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])
+
+
+@dataclass(frozen=True, eq=False)
+class Texts:
+    """Strings in two arrays. Reading a list of them writes reference counts, so each forked worker would copy it."""
+
+    data: np.ndarray
+    offsets: np.ndarray
+
+    @classmethod
+    def of(cls, texts: Iterable[str]) -> Texts:
+        encoded = [text.encode(errors="surrogatepass") for text in texts]
+        return cls(np.frombuffer(b"".join(encoded), np.uint8), offsets_of([len(text) for text in encoded]))
+
+    def __getitem__(self, index: int) -> str:
+        index = range(len(self.offsets) - 1)[index]
+        return self.data[self.offsets[index] : self.offsets[index + 1]].tobytes().decode(errors="surrogatepass")
+
+    def tolist(self) -> list[str]:
+        data, offsets = self.data.tobytes(), self.offsets.tolist()
+        return [data[a:b].decode(errors="surrogatepass") for a, b in zip(offsets, offsets[1:], strict=False)]
+
+    def select(self, indices: np.ndarray) -> Texts:
+        texts = self.tolist()
+        return Texts.of(texts[index] for index in indices.tolist())
+
+
+@dataclass(frozen=True, eq=False)
+class AnnotationTable:
+    """N images and their M boxes. Image `i` owns the rows `offsets[i]:offsets[i + 1]`."""
+
+    classes: tuple[str, ...]
+    names: Texts  # [N] ids: a COCO file's own, or else the file's stem
+    paths: Texts  # [N]
+    sizes: np.ndarray  # int64 [N, 2] upright (width, height); 0 if undeclared and the image was not opened
+    offsets: np.ndarray  # int64 [N + 1]
+    boxes: np.ndarray  # float32 [M, 4] xyxy, 0-based pixels
+    labels: np.ndarray  # int64 [M] in 0..C-1
+    difficult: np.ndarray  # bool [M]
+    crowd: np.ndarray  # bool [M]
+    areas: np.ndarray  # float64 [M], for COCO's AP by size: the file's own, or else the box's
+    category_ids: tuple[int | str | None, ...] = ()  # [C] a COCO file's own, or empty
+    integer_ids: bool = False  # whether the names were JSON numbers
+
+    @classmethod
+    def from_boxes(
+        cls, classes: Sequence[str], sizes: Any, boxes: Sequence[Any], labels: Sequence[Any], paths: Sequence[Any] = ()
+    ) -> AnnotationTable:
+        """Make a table from one (width, height), one [K, 4] array of boxes and one [K] array of labels an image."""
+        rows = np.concatenate([np.zeros((0, 4)), *(np.reshape(each, (-1, 4)) for each in boxes)])
+        files = [str(path) for path in paths] or [f"{index:06}" for index in range(len(boxes))]
+        return cls(
+            classes=tuple(classes),
+            names=Texts.of(Path(file).stem for file in files),
+            paths=Texts.of(files),
+            sizes=np.array(sizes, np.int64).reshape(-1, 2),
+            offsets=offsets_of([len(each) for each in labels]),
+            boxes=rows.astype(np.float32),
+            labels=np.concatenate([[], *labels]).astype(np.int64),
+            difficult=np.zeros(len(rows), bool),
+            crowd=np.zeros(len(rows), bool),
+            areas=(rows[:, 2:] - rows[:, :2]).prod(axis=1),
+        )
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def path(self, index: int) -> Path:
+        return Path(self.paths[index])
+
+    def name(self, index: int) -> str:
+        return self.names[index]
+
+    def rows(self, index: int) -> slice:
+        index = range(len(self))[index]
+        return slice(int(self.offsets[index]), int(self.offsets[index + 1]))
+
+    def owners(self) -> np.ndarray:
+        """[M] the image of each row."""
+        return np.repeat(np.arange(len(self)), np.diff(self.offsets))
+
+    def select(self, indices: Sequence[int] | np.ndarray) -> AnnotationTable:
+        """The given images (indices or a mask), in the given order."""
+        chosen = np.arange(len(self))[np.asarray(indices)] if len(indices) else np.zeros(0, np.int64)
+        counts = np.diff(self.offsets)[chosen]
+        return replace(
+            self._with_rows(ranges(self.offsets[chosen], counts), counts),
+            names=self.names.select(chosen),
+            paths=self.paths.select(chosen),
+            sizes=self.sizes[chosen],
+        )
+
+    def clipped_boxes(self) -> np.ndarray:
+        """[M, 4] the boxes, cut to their images."""
+        limits = np.where(self.sizes > 0, self.sizes, np.inf).astype(np.float32)
+        return self.boxes.clip(0, np.tile(limits, 2)[self.owners()])
+
+    def for_training(self) -> AnnotationTable:
+        """Clip the boxes and drop those left with a side under 2 pixels. Scoring uses the table as it was."""
+        boxes = self.clipped_boxes()
+        keep = large_enough(boxes)
+        return replace(self, boxes=boxes)._with_rows(keep, np.bincount(self.owners()[keep], minlength=len(self)))
+
+    def detection_limit(self, default: int) -> int:
+        """Detections to keep an image: `default`, or the most objects in one image if that is more."""
+        return max(default, int(np.diff(self.offsets).max(initial=0)))
+
+    def _with_rows(self, rows: np.ndarray, counts: np.ndarray) -> AnnotationTable:
+        return replace(self, offsets=offsets_of(counts), **{name: getattr(self, name)[rows] for name in _ROW_COLUMNS})
+
+
+def large_enough(boxes: np.ndarray) -> np.ndarray:
+    """[M, 4] -> [M] whether both sides reach `MIN_SIDE`, float32 rounding aside."""
+    return np.minimum(boxes[:, 2] - boxes[:, 0], boxes[:, 3] - boxes[:, 1]) >= MIN_SIDE - 1e-3
+
+
+def concatenate(tables: Sequence[AnnotationTable]) -> AnnotationTable:
+    """Join tables that share their classes. An image that several hold is taken from the first."""
+    if len(tables) == 1:
+        return tables[0]
+    paths = [path for table in tables for path in table.paths.tolist()]
+    names = [name for table in tables for name in table.names.tolist()]
+    first = sorted({path: index for index, path in reversed(list(enumerate(paths)))}.values())
+    clash = len({names[index] for index in first}) < len(first)
+    if clash:  # Detection files find an image by its name.
+        names = [f"{number}/{name}" for number, table in enumerate(tables, 1) for name in table.names.tolist()]
+    same_ids = len({table.category_ids for table in tables}) == 1
+    return AnnotationTable(
+        classes=tables[0].classes,
+        names=Texts.of(names),
+        paths=Texts.of(paths),
+        offsets=offsets_of(np.concatenate([np.diff(table.offsets) for table in tables])),
+        category_ids=tables[0].category_ids if same_ids else (),
+        integer_ids=not clash and all(table.integer_ids for table in tables),
+        **{name: np.concatenate([getattr(table, name) for table in tables]) for name in ("sizes", *_ROW_COLUMNS)},
+    ).select(first)
