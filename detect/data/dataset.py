@@ -35,6 +35,10 @@ class Dataset:
     def splits(self) -> dict[str, AnnotationTable]:
         return {"train": self.train, "val": self.val} | ({} if self.test is None else {"test": self.test})
 
+    def used(self) -> dict[str, AnnotationTable]:
+        """The splits as they are used: train with its repairs, and the others as they are scored."""
+        return self.splits | {"train": self.train.for_training()}
+
     def notes(self) -> list[str]:
         if self.split_seed is None:
             return []
@@ -46,7 +50,7 @@ class Dataset:
         return [
             printable(f"{self.root} ({', '.join(FORMATS[name] for name in self.formats)})"),
             printable(f"{len(self.classes):,} {'class' if len(self.classes) == 1 else 'classes'}: {names}"),
-            *(f"{name}: {len(table):,} images, {len(table.boxes):,} boxes" for name, table in self.splits.items()),
+            *(f"{name}: {len(table):,} images, {len(table.boxes):,} boxes" for name, table in self.used().items()),
             *self.notes(),
             *(problem.line() for problem in self.problems),
         ]

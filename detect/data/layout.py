@@ -98,7 +98,7 @@ def _is_label(path: str, format: str, image_stems: set[str]) -> bool:
     paired = stem_of(split_suffix(path)[0]) in image_stems
     if format == "voc":
         return paired or b"<annotation>" in _head(Path(path))
-    return paired and "ImageSets" not in path.split(os.sep) and yolo.is_label(path)
+    return paired and "ImageSets" not in Path(path).parts and yolo.is_label(path)
 
 
 def _coco_splits(tree: Tree, findings: Findings) -> dict[str | None, list[Path]]:

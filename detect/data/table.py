@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 MIN_SIDE = 2.0  # Pixels. A smaller box is a slip of the mouse, and its log-size target is huge.
-_ROW_COLUMNS = ("boxes", "labels", "difficult", "crowd", "areas")
+DECIMALS = 9  # Rounding to this many undoes the error of adding a width to a corner and taking it off again.
+_ROW_COLUMNS = ("boxes", "labels", "difficult", "crowd", "areas", "remainders")
 
 
 def offsets_of(counts: Sequence[int] | np.ndarray) -> np.ndarray:
@@ -63,6 +64,7 @@ class AnnotationTable:
     difficult: np.ndarray  # bool [M]
     crowd: np.ndarray  # bool [M]
     areas: np.ndarray  # float64 [M], for COCO's AP by size: the file's own, or else the box's
+    remainders: np.ndarray  # float32 [M, 4] what float32 rounded off the boxes; see `exact_boxes`
     category_ids: tuple[int | str | None, ...] = ()  # [C] a COCO file's own, or empty
     integer_ids: bool = False  # whether the names were JSON numbers
 
@@ -84,6 +86,7 @@ class AnnotationTable:
             difficult=np.zeros(len(rows), bool),
             crowd=np.zeros(len(rows), bool),
             areas=(rows[:, 2:] - rows[:, :2]).prod(axis=1),
+            remainders=(rows - rows.astype(np.float32)).astype(np.float32),
         )
 
     def __len__(self) -> int:
@@ -113,6 +116,10 @@ class AnnotationTable:
             paths=self.paths.select(chosen),
             sizes=self.sizes[chosen],
         )
+
+    def exact_boxes(self) -> np.ndarray:
+        """float64 [M, 4] the boxes as written. An IoU that is exactly on a threshold needs every digit."""
+        return (self.boxes.astype(np.float64) + self.remainders).round(DECIMALS)
 
     def clipped_boxes(self) -> np.ndarray:
         """[M, 4] the boxes, cut to their images."""

@@ -6,7 +6,7 @@ Paths here are strings: a `Path` for each of a million files would cost more tha
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -166,7 +166,7 @@ def named(pairs: list[Pair]) -> list[Pair]:
     return result
 
 
-def locate(entry: str, bases: Iterable[Path], inside: Path) -> Path | None:
+def locate(entry: str, bases: Sequence[Path], inside: Path) -> Path | None:
     """Find a path written on another machine or for another working folder, by dropping its leading folders.
 
     A match below `inside` wins, so a copied data set reads its own files and not the original's.

@@ -11,7 +11,7 @@ from pycocotools.cocoeval import COCOeval
 
 from detect.data.table import AnnotationTable
 from detect.evaluation.matching import overlaps
-from detect.evaluation.results import Detections, Scores
+from detect.evaluation.results import Detections, Scores, to_xywh
 
 # pycocotools visits every (detection, object) pair of an image and class 40 times in Python.
 _DENSE_PAIRS = 400
@@ -24,8 +24,8 @@ def score_coco(truth: AnnotationTable, found: Detections, max_detections: int) -
     ids = np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
     # `iscrowd` overwrites `ignore`, so a difficult box is ignored by an area outside every range.
     areas = np.where(truth.difficult, -1, truth.areas)
-    objects = _rows(ids[truth.owners()], truth.labels, truth.boxes, area=areas, iscrowd=truth.crowd.astype(int))
-    sides = found.boxes[:, 2:].astype(np.float64) - found.boxes[:, :2]
+    objects = _rows(ids[truth.owners()], truth.labels, truth.exact_boxes(), area=areas, iscrowd=truth.crowd.astype(int))
+    sides = to_xywh(found.boxes)[:, 2:]
     detections = _rows(ids[found.images], found.labels, found.boxes, area=sides.prod(axis=1), score=found.scores)
 
     with contextlib.redirect_stdout(io.StringIO()):
@@ -49,10 +49,14 @@ def _mean(values: np.ndarray) -> float | None:
 
 
 def _rows(images: np.ndarray, labels: np.ndarray, boxes: np.ndarray, **more: np.ndarray) -> list[dict[str, Any]]:
-    xywh = boxes.astype(np.float64)
-    xywh[:, 2:] -= xywh[:, :2]
     # Ids start at 1, since pycocotools takes a match with id 0 for no match.
-    columns = {"id": np.arange(1, len(boxes) + 1), "image_id": images, "category_id": labels, "bbox": xywh, **more}
+    columns = {
+        "id": np.arange(1, len(boxes) + 1),
+        "image_id": images,
+        "category_id": labels,
+        "bbox": to_xywh(boxes),
+        **more,
+    }
     return [dict(zip(columns, row, strict=True)) for row in zip(*(c.tolist() for c in columns.values()), strict=True)]
 
 

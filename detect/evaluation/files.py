@@ -15,7 +15,7 @@ from detect.data.problems import Findings
 from detect.data.table import AnnotationTable
 from detect.data.tree import stem_of
 from detect.errors import DetectError
-from detect.evaluation.results import Detections
+from detect.evaluation.results import Detections, to_xywh
 
 _OWN_PREFIX = "comp4_det_test_"
 
@@ -176,9 +176,7 @@ def _read_results(file: Path, truth: AnnotationTable, images: dict[str, int]) ->
 def _write_results(file: Path, truth: AnnotationTable, found: Detections) -> None:
     names = [int(name) if truth.integer_ids else name for name in truth.names.tolist()]
     ids = _category_ids(truth)
-    xywh = found.boxes.astype(np.float64)
-    xywh[:, 2:] -= xywh[:, :2]
-    columns = (found.images, found.labels, xywh, found.scores)
+    columns = (found.images, found.labels, to_xywh(found.boxes), found.scores)
     rows = [
         _Result(names[image], ids[label], box, score, truth.classes[label])
         for image, label, box, score in zip(*(column.tolist() for column in columns), strict=True)

@@ -80,7 +80,7 @@ def overlaps(
     detections = np.flatnonzero(cells[places] == wanted)
     starts, counts = firsts[places[detections]], sizes[places[detections]]
     cuts = np.flatnonzero(np.diff(np.cumsum(counts) // _PAIRS_AT_ONCE)) + 1
-    corners = np.ascontiguousarray(truth.boxes.T, np.float64)
+    corners = np.ascontiguousarray(truth.exact_boxes().T)
     for part, start, count in zip(*(np.split(each, cuts) for each in (detections, starts, counts)), strict=True):
         if len(part):
             paired = rows[ranges(start, count)]

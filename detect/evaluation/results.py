@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from detect.data.table import DECIMALS
+
 
 @dataclass
 class Detections:
@@ -48,6 +50,12 @@ class Scores:
 
     def to_json(self) -> dict[str, Any]:
         return {"metric": self.metric, "map": self.map, "per_class": self.per_class, **self.extra}
+
+
+def to_xywh(boxes: np.ndarray) -> np.ndarray:
+    """[K, 4] xyxy -> COCO's float64 (x, y, width, height)."""
+    exact = boxes.astype(np.float64)
+    return np.hstack([exact[:, :2], exact[:, 2:] - exact[:, :2]]).round(DECIMALS)
 
 
 def mean_of_known(values: Sequence[float | None]) -> float | None:

@@ -89,6 +89,7 @@ def to_table(source: Labels, findings: Findings, open_images: bool) -> Annotatio
         difficult=unset if source.difficult is None else source.difficult[rows],
         crowd=unset if source.crowd is None else source.crowd[rows],
         areas=areas[rows],
+        remainders=(boxes - boxes.astype(np.float32)).astype(np.float32)[rows],
         category_ids=source.category_ids,
         integer_ids=source.integer_ids,
     )
