@@ -26,7 +26,11 @@ from detect.resize import Resize
 BOX_BETA = 0.11  # about the size of a matched anchor's error, in RetinaNet's coding
 
 _SCHEMES = {"sigmoid_focal": SigmoidScheme, "softmax_ce": SoftmaxScheme, "softmax_focal": SoftmaxScheme}
-_IOU_LOSSES = {"giou": ops.generalized_box_iou_loss, "diou": ops.distance_box_iou_loss, "ciou": ops.complete_box_iou_loss}
+_IOU_LOSSES = {
+    "giou": ops.generalized_box_iou_loss,
+    "diou": ops.distance_box_iou_loss,
+    "ciou": ops.complete_box_iou_loss,
+}
 
 
 def build_scheme(config: Config, classes: Sequence[str]) -> Scheme:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from detect.anchor_shapes import Shapes, retinanet_shapes, ssd_shapes
+from detect.errors import DetectError
 
 
 def _as_list(value: Any) -> list[str]:
@@ -44,6 +45,8 @@ class DataConfig(Section):
     """Training sources under the root: VOC split files, COCO JSON files or image folders. Empty: found."""
     val: Sources = []
     """Validation sources, likewise. Empty: found, or else split off from the training images."""
+    format: Literal["auto", "voc", "coco", "yolo"] = "auto"
+    """Which labels to read, in a folder that holds several kinds."""
     if_missing: Literal["error", "download_voc", "generate_shapes"] = "error"
     """What to do when the data is absent. Setting data.root puts this back to error."""
     image_size: Side | tuple[Side, Side] = 320
@@ -54,6 +57,13 @@ class DataConfig(Section):
     """Train on boxes marked difficult. If false, they count as neither object nor background."""
     workers: Annotated[int, Field(ge=0, le=256)] | None = None
     """Loader processes for each training process. null: chosen from the free cores."""
+
+    @property
+    def folder(self) -> Path:
+        """The root, for a job that cannot do without one."""
+        if self.root is None:
+            raise DetectError("Say where the data is, with data.root=FOLDER; or name a recipe, as in --cfg demo.yaml.")
+        return self.root
 
     @property
     def size(self) -> tuple[int, int]:

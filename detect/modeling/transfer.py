@@ -15,7 +15,9 @@ def transfer_weights(network: Network, weights: Mapping[str, Tensor], scheme: Sc
     """
     own = network.state_dict()
     # Sigmoid and softmax logits mean different things, so none carry over between them.
-    known = {_plain(name): row for row, name in enumerate(scheme.outputs)} if type(scheme) is type(network.scheme) else {}
+    known = (
+        {_plain(name): row for row, name in enumerate(scheme.outputs)} if type(scheme) is type(network.scheme) else {}
+    )
     outputs = network.scheme.outputs
     pairs = {row: known[_plain(name)] for row, name in enumerate(outputs) if _plain(name) in known}
     if differing := sorted(own.keys() ^ weights.keys()):

@@ -1,0 +1,1 @@
+"""Each job, from config to result."""

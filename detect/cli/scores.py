@@ -1,0 +1,31 @@
+"""Printing a score, for `train` and `eval`."""
+
+from typing import Any
+
+from rich import box
+from rich.table import Column, Table
+from rich.text import Text
+
+from detect.terminal import console
+
+_METRICS = {"voc07": "11-point, IoU 0.5", "voc12": "all-point, IoU 0.5", "coco": "IoU 0.5 to 0.95"}
+
+
+def print_scores(results: dict[str, Any]) -> None:
+    """Print `results`, shaped as results.json, in percent."""
+    table = Table("class", Column("AP", justify="right"), box=box.SIMPLE)
+    for name, value in results["per_class"].items():
+        table.add_row(Text(name), _percent(value))
+    console.print(table)
+    if others := [f"{key} {_percent(value)}" for key, value in results.items() if key.startswith("ap")]:
+        console.print("  ".join(others))
+    console.print(
+        f"mAP {results['map']:.6f} = {results['map']:.2%} ({results['metric']}: {_METRICS[results['metric']]})",
+        style="bold",
+    )
+    if shared := results.get("images_in_train_and_val"):
+        console.print(f"{shared} of the validation images are also training images, so this score is too high.")
+
+
+def _percent(value: float | None) -> str:
+    return "-" if value is None else f"{100 * value:.2f}"

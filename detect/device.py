@@ -1,0 +1,85 @@
+"""Choosing the device and its precision, and tuning the process for them."""
+
+import ctypes
+import math
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import cv2
+import torch
+
+from detect.errors import DetectError
+
+
+def pick_device(name: str = "auto") -> torch.device:
+    """The device called `name`. Under torchrun, each process gets its own GPU."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count() * torch.cuda.is_available()))]
+    present += ["mps"] * torch.backends.mps.is_available()
+    full_name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name
+    if full_name not in present:
+        raise DetectError(f"device {full_name!r} is not there. This machine has: {', '.join(present)}.")
+    return torch.device(full_name)
+
+
+def pick_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
+    """The network's precision. Emulated bfloat16 is slower than float32, so `auto` takes only the native kind."""
+    if precision != "auto":
+        return getattr(torch, precision)
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+@contextmanager
+def precision(device: torch.device, dtype: torch.dtype = torch.float32) -> Iterator[None]:
+    """Run a network in `dtype`. Float32 means all of it: cuDNN would otherwise round to TF32 on recent GPUs."""
+    if dtype != torch.float32:
+        with torch.autocast(device.type, dtype):
+            yield
+    elif device.type == "cuda":
+        conv = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+        before, conv.fp32_precision = conv.fp32_precision, "ieee"
+        try:
+            yield
+        finally:
+            conv.fp32_precision = before
+    else:
+        yield
+
+
+def usable_cores() -> int:
+    """This process's cores: its affinity, capped by a container's quota, shared among torchrun's processes."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroups 2 and 1
+        with suppress(OSError, ValueError):  # no such file, or a quota of "max"
+            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files).split())
+            cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
+    return max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+
+
+def loader_workers(device: torch.device) -> int:
+    """How many processes should load images beside one that computes on `device`."""
+    cores = usable_cores()
+    # On a CPU the network needs about ten times the loader's work, and a worker stalls the thread it displaces.
+    return cores // 8 if device.type == "cpu" else min(8, cores - 1)
+
+
+def tune_process(device: torch.device, workers: int = 0) -> None:
+    """Set process-wide threads and allocation for speed. Jobs call this; importing never does."""
+    cv2.setNumThreads(0)  # images are handled side by side instead
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(max(1, min(torch.get_num_threads(), usable_cores() - workers)))
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    elif platform.libc_ver()[0] == "glibc":
+        # glibc hands large freed blocks back to the system, so each step would fault its activations in afresh.
+        trim_threshold, mmap_max = -1, -4
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(trim_threshold, 2**31 - 1)

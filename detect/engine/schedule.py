@@ -1,0 +1,21 @@
+"""How long a run is, and the learning rate along it."""
+
+import math
+
+from detect.config.schema import TrainConfig
+
+DEFAULT_EPOCHS = 24
+MIN_STEPS = 800  # a new head needs about this many, however few the images
+MAX_WARMUP = 0.1
+
+
+def default_epochs(steps_per_epoch: int) -> int:
+    return max(DEFAULT_EPOCHS, math.ceil(MIN_STEPS / steps_per_epoch))
+
+
+def rate_factor(train: TrainConfig, step: int, progress: float) -> float:
+    """The share of the peak rate for the step after `step` others, `progress` (0..1) of the way through the run."""
+    warmup = min(1.0, max((step + 1) / max(train.warmup_steps, 1), progress / MAX_WARMUP))
+    if train.schedule == "step":
+        return warmup * 0.1 ** sum(progress >= point for point in train.decay_at)
+    return warmup * (1 + math.cos(math.pi * min(progress, 1.0))) / 2

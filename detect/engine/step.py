@@ -1,0 +1,107 @@
+"""One optimiser step. It is the same step however it is split over processes and accumulated parts."""
+
+import math
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import torch
+from timm.layers import convert_sync_batchnorm
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from detect.build import build_criterion
+from detect.config import Config
+from detect.data.loader import Batch
+from detect.device import pick_dtype, precision
+from detect.engine.optimizer import batch_norms, build_optimizer
+from detect.engine.team import Team
+from detect.inference.inputs import to_device
+from detect.modeling.network import Network
+
+
+class StepResult(NamedTuple):
+    class_loss: float
+    box_loss: float
+    fault: str | None  # what was not finite, if the step was skipped
+
+
+class Stepper:
+    """Owns the network's training state: its optimiser, loss scale and wrapping for several processes."""
+
+    def __init__(self, network: Network, config: Config, device: torch.device, team: Team) -> None:
+        self.settings, self.device, self.team = config.train, device, team
+        if team.size > 1 and device.type == "cuda" and not config.train.freeze_norm:
+            network = convert_sync_batchnorm(network)
+        self.network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.criterion = build_criterion(config, network.scheme.classes).to(device)
+        self.optimizer = build_optimizer(network, config)
+        self.dtype = pick_dtype(device, config.train.precision)
+        self.scaler = torch.amp.GradScaler(device.type, init_scale=2.0**10, enabled=self.dtype == torch.float16)
+        self.weights = [weight for group in self.optimizer.param_groups for weight in group["params"]]
+        self.frozen = batch_norms(network) if config.train.freeze_norm else []
+        self.statistics = [] if self.frozen else [stat for layer in batch_norms(network) for stat in layer.buffers()]
+        self.kept_statistics = [stat.clone() for stat in self.statistics]
+        self.module: Any = self._distribute() if team.size > 1 else network
+
+    def __call__(self, parts: list[Batch], rate: float) -> StepResult:
+        """Learn from this process's `parts` of one step, at `rate` times the peak learning rate."""
+        if not self.network.training or (self.frozen and self.frozen[0].training):
+            self.network.train()
+            for layer in self.frozen:
+                layer.eval()
+        if self.statistics:
+            torch._foreach_copy_(self.kept_statistics, self.statistics)
+        losses = self.backward(parts)
+        self.scaler.unscale_(self.optimizer)
+        norm = nn.utils.get_total_norm([weight.grad for weight in self.weights if weight.grad is not None])
+        variances = nn.utils.get_total_norm([stat for stat in self.statistics if stat.ndim], math.inf)
+        # Summed over the team, so that every process sees any one's fault and they skip together.
+        figures = self.team.sum(torch.cat([losses, norm[None], variances[None].to(self.device)])).tolist()
+        terms = "classification loss", "box loss", "gradient", "batch norm statistics"
+        fault = next((term for term, figure in zip(terms, figures, strict=True) if not math.isfinite(figure)), None)
+        if fault is None:
+            limit = self.settings.clip_grad_norm
+            if limit and figures[2] / self.team.size > limit:
+                nn.utils.clip_grads_with_norm_(self.weights, limit, norm)
+            for group in self.optimizer.param_groups:
+                group["lr"] = group["peak_lr"] * rate
+            self.scaler.step(self.optimizer)
+        elif self.statistics:
+            torch._foreach_copy_(self.statistics, self.kept_statistics)  # the forward pass has written to them
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        return StepResult(figures[0], figures[1], fault)
+
+    def backward(self, parts: list[Batch]) -> torch.Tensor:
+        """Leave the whole step's gradient on the weights. Returns this process's [2] share of the two losses."""
+        targets = [self.criterion.assign(self.network.anchors, part.objects.to(self.device)) for part in parts]
+        own = torch.full((), sum(len(each.positives) for each in targets), device=self.device)
+        positives = self.team.sum(own).clamp(min=1)
+        total = torch.zeros(2, device=self.device)
+        for part, target in zip(parts, targets, strict=True):
+            with self.module.no_sync() if self.team.size > 1 and target is not targets[-1] else nullcontext():
+                with precision(self.device, self.dtype):
+                    logits, deltas = self.module(to_device(part.images, self.device))
+                losses = self.criterion(logits, deltas, target) / positives
+                # DDP averages the processes' gradients, and these are shares to be summed.
+                self.scaler.scale(losses.sum() * self.team.size).backward()
+            total += losses.detach()
+        return total
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"optimizer": self.optimizer.state_dict(), "scaler": self.scaler.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.optimizer.load_state_dict(state["optimizer"])
+        if state["scaler"]:  # empty if it was saved on hardware that needed none
+            self.scaler.load_state_dict(state["scaler"])
+
+    def _distribute(self) -> DistributedDataParallel:
+        # Some timm models keep layers that their features never pass through. DDP would wait for their gradients.
+        width, height = self.network.size
+        outputs = self.network.eval()(torch.zeros(1, 3, height, width, device=self.device))
+        gradients = torch.autograd.grad([output.sum() for output in outputs], self.weights, allow_unused=True)
+        for weight, gradient in zip(self.weights, gradients, strict=True):
+            weight.requires_grad_(gradient is not None)
+        # Batch norm does not read its statistics in training, so they are shared only before validation.
+        return DistributedDataParallel(self.network, broadcast_buffers=False)
