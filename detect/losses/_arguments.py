@@ -6,7 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from detect.losses._fused import is_plain_eager
+
 Alpha = float | Sequence[float] | None
+ClassWeights = Sequence[float] | Tensor | None
 
 
 def check_gamma(gamma: float) -> None:
@@ -23,6 +26,8 @@ def split_alpha(alpha: Alpha) -> tuple[float, float]:
     """The weights of a positive and of a negative."""
     if alpha is None:
         return 1.0, 1.0
+    if not isinstance(alpha, (int, float)) and hasattr(alpha, "tolist"):  # a tensor or an array
+        return split_alpha(alpha.tolist())
     if isinstance(alpha, Sequence):
         if len(alpha) != 2 or not (0 <= alpha[0] < math.inf and 0 <= alpha[1] < math.inf):
             raise ValueError(
@@ -43,12 +48,16 @@ def check_same_shape(input: Tensor, target: Tensor) -> None:
         )
 
 
-def checked_labels(logits: Tensor, targets: Tensor, class_weights: Tensor | None, *, background: bool) -> Tensor:
-    """`targets` as int64, once they are known to fit `logits`, whose column 0 is the background if `background`."""
+def checked_labels(
+    logits: Tensor, targets: Tensor, class_weights: ClassWeights, *, background: bool
+) -> tuple[Tensor, Tensor | None]:
+    """int64 labels and a tensor of class weights, once both are known to fit `logits`.
+
+    `background` says whether column 0 of `logits` is the background.
+    """
     if targets.is_floating_point():
         raise ValueError(
-            f"targets must be integer labels (0 = background, 1..C = objects, negative = ignored), not {targets.dtype}. "
-            "For one-hot or soft targets, use binary_focal_loss."
+            f"targets must be integer labels, not {targets.dtype}. For one-hot or soft targets, use binary_focal_loss."
         )
     if logits.ndim == 0 or logits.shape[:-1] != targets.shape:
         raise ValueError(
@@ -59,28 +68,20 @@ def checked_labels(logits: Tensor, targets: Tensor, class_weights: Tensor | None
     layout = "the background and C classes" if background else "C classes, with no background column"
     if classes < 1:
         raise ValueError(f"logits of shape {list(logits.shape)} hold no object class: the last axis is {layout}")
-    if class_weights is not None and class_weights.shape != (classes,):
-        raise ValueError(f"class_weights has {class_weights.numel()} numbers, but the logits have {classes} classes")
+    if class_weights is not None:
+        class_weights = torch.as_tensor(class_weights, dtype=working_dtype(logits), device=logits.device).detach()
+        if class_weights.shape != (classes,):
+            raise ValueError(
+                f"class_weights has shape {list(class_weights.shape)}, but the logits have {classes} object classes: "
+                "give one weight for each, and none for the background"
+            )
     targets = targets.long()
     if is_plain_eager(logits) and targets.numel() and (highest := int(targets.max())) > classes:
         raise ValueError(
             f"targets hold the label {highest}, but the logits have only C = {classes} object classes "
             f"(their last axis is {layout}). Labels are 0 = background, 1..C = objects, negative = ignored."
         )
-    return targets
-
-
-def is_plain_eager(tensor: Tensor) -> bool:
-    """Whether values can be read and buffers written in place: nothing is tracing or transforming this call."""
-    return not (
-        torch.compiler.is_compiling()
-        or torch.jit.is_tracing()
-        or torch._C._are_functorch_transforms_active()
-        or torch.autograd.forward_ad._current_level >= 0
-        or tensor.is_meta
-        or type(tensor) not in (Tensor, torch.nn.Parameter)
-        or (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
-    )
+    return targets, class_weights
 
 
 def working_dtype(tensor: Tensor) -> torch.dtype:
@@ -89,7 +90,7 @@ def working_dtype(tensor: Tensor) -> torch.dtype:
 
 
 def widen(tensor: Tensor) -> Tensor:
-    return tensor.to(working_dtype(tensor))
+    return tensor if tensor.dtype in (torch.float32, torch.float64) else tensor.float()
 
 
 def reduce(losses: Tensor, reduction: str) -> Tensor:

@@ -1,16 +1,14 @@
 """The classification losses as modules, each divided by the number of objects as detectors are trained."""
 
 import math
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-from detect.losses._arguments import Alpha, check_gamma, split_alpha
+from detect.losses._arguments import Alpha, ClassWeights, check_gamma, split_alpha
+from detect.losses._fused import is_plain_eager, tuning
 from detect.losses.sigmoid import sigmoid_focal_loss
 from detect.losses.softmax import softmax_focal_loss
-
-ClassWeights = Sequence[float] | Tensor | None
 
 # A ratio is counted in these parts, which hold decimals and small fractions exactly. In floats, ceil(1.1 * 50) is 56.
 _PARTS = 720_720_000
@@ -111,6 +109,10 @@ def _hard_negatives(losses: Tensor, targets: Tensor, ratio: float) -> Tensor:
     background = targets == 0
     positives = (targets > 0).sum(-1, keepdim=True).clamp(min=1)
     wanted = (positives * round(min(ratio, anchors) * _PARTS) + _PARTS - 1) // _PARTS
-    order = losses.masked_fill(~background, -1).argsort(dim=-1, descending=True)
-    chosen = torch.arange(anchors, device=targets.device) < wanted
+    losses = losses.masked_fill(~background, -1)
+    if is_plain_eager(losses) and tuning(losses).free_reads and wanted.numel():
+        order = losses.topk(min(anchors, int(wanted.max()))).indices
+    else:
+        order = losses.argsort(descending=True)
+    chosen = torch.arange(order.shape[-1], device=targets.device) < wanted
     return background & torch.zeros_like(background).scatter(-1, order, chosen)

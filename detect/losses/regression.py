@@ -1,50 +1,132 @@
-"""Smooth regression losses."""
+"""Smooth regression losses: quadratic near zero like MSE, and linear far from it like MAE.
+
+Each is `beta * f((input - target) / beta)`, so `beta` is the size of error at which one gives way to the other.
+XTanh and XSigmoid are from github.com/tuantle/regression-losses-pytorch. Those two are not convex.
+"""
+
+import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
 from detect.losses._arguments import check_reduction, check_same_shape, reduce, widen
+from detect.losses._fused import Result, evaluate, in_chunks, tuning
 
-
-def _error(input: Tensor, target: Tensor, beta: float, reduction: str) -> Tensor:
-    check_same_shape(input, target)
-    check_reduction(reduction)
-    if not beta > 0:
-        raise ValueError(f"beta must be above 0, not {beta}")
-    return widen(input) - widen(target)
+# Past this, tanh is 1 and log cosh is a straight line, even in float64.
+_STRAIGHT = 20.0
 
 
 def log_cosh_loss(input: Tensor, target: Tensor, *, beta: float = 1.0, reduction: str = "mean") -> Tensor:
-    e = _error(input, target, beta, reduction) / beta
-    return reduce(beta * (torch.log1p(2 * torch.sinh(e.clamp(-20, 20) / 2) ** 2) + (e.abs() - 20).relu()), reduction)
+    """log cosh e, whose derivative is tanh e. `input` and `target` have one shape."""
+    _check(beta, reduction)
+    return _loss(_log_cosh, _log_cosh_step, input, target, beta, reduction)
 
 
 def xtanh_loss(input: Tensor, target: Tensor, *, beta: float = 1.0, reduction: str = "mean") -> Tensor:
-    e = _error(input, target, beta, reduction)
-    return reduce(e * torch.tanh(e / beta), reduction)
+    """e · tanh e. `input` and `target` have one shape."""
+    _check(beta, reduction)
+    return _loss(_xtanh, _xtanh_step, input, target, beta, reduction)
 
 
 def xsigmoid_loss(input: Tensor, target: Tensor, *, beta: float = 1.0, reduction: str = "mean") -> Tensor:
-    return xtanh_loss(input, target, beta=2 * beta, reduction=reduction)
+    """2e / (1 + exp(−e)) − e, which is e · tanh(e / 2): XTanh with twice the `beta`."""
+    _check(beta, reduction)
+    return _loss(_xtanh, _xtanh_step, input, target, 2 * beta, reduction)
 
 
 class _RegressionLoss(nn.Module):
     def __init__(self, beta: float = 1.0, reduction: str = "mean") -> None:
         super().__init__()
+        _check(beta, reduction)
         self.beta = beta
         self.reduction = reduction
 
+    def extra_repr(self) -> str:
+        return f"beta={self.beta}, reduction={self.reduction!r}"
+
 
 class LogCoshLoss(_RegressionLoss):
+    """`log_cosh_loss` as a module."""
+
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return log_cosh_loss(input, target, beta=self.beta, reduction=self.reduction)
 
 
 class XTanhLoss(_RegressionLoss):
+    """`xtanh_loss` as a module."""
+
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return xtanh_loss(input, target, beta=self.beta, reduction=self.reduction)
 
 
 class XSigmoidLoss(_RegressionLoss):
+    """`xsigmoid_loss` as a module."""
+
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return xsigmoid_loss(input, target, beta=self.beta, reduction=self.reduction)
+
+
+def _check(beta: float, reduction: str) -> None:
+    check_reduction(reduction)
+    if not 0 < beta < math.inf:
+        raise ValueError(f"beta must be a finite number above 0, not {beta}")
+
+
+def _loss(
+    term: Callable[[Tensor, float], Tensor],
+    step: Callable[[Tensor, float], Tensor],
+    input: Tensor,
+    target: Tensor,
+    beta: float,
+    reduction: str,
+) -> Tensor:
+    """One loss, given as a differentiable `term` and as a `step` that overwrites the errors with their slopes."""
+    check_same_shape(input, target)
+
+    def formula(input: Tensor, target: Tensor) -> Tensor:
+        return reduce(term(widen(input) - widen(target), beta), reduction)
+
+    def kernel(input: Tensor, target: Tensor) -> Result:
+        work = (widen(input) - widen(target)).contiguous()
+        losses = in_chunks(lambda errors: step(errors, beta), work, summed=reduction != "none")
+        return (losses.div_(work.numel()), work, 1 / work.numel()) if reduction == "mean" else (losses, work, 1.0)
+
+    # XTanh's formula is two calls, which nothing beats while the calls are what costs.
+    if target.requires_grad or (term is _xtanh and input.numel() <= tuning(input).small):
+        return formula(input, target)
+    return evaluate(kernel, formula, input, target)
+
+
+def _log_cosh(errors: Tensor, beta: float) -> Tensor:
+    e = errors / beta
+    straight = e.abs() > _STRAIGHT
+    # cosh e − 1 = 2 sinh²(e / 2) keeps small errors, which cosh itself rounds away.
+    curve = torch.log1p(2 * torch.sinh(e.masked_fill(straight, 0) / 2) ** 2)
+    return beta * torch.where(straight, e.abs() - math.log(2), curve)
+
+
+def _xtanh(errors: Tensor, beta: float) -> Tensor:
+    return errors * torch.tanh(errors if beta == 1 else errors / beta)
+
+
+def _log_cosh_step(errors: Tensor, beta: float) -> Tensor:
+    e = errors if beta == 1 else errors.div_(beta)
+    size = e.abs()
+    grown = size.clamp(max=_STRAIGHT).expm1_()
+    ratio = grown / (grown + 1)
+    # With these, 2 sinh |e| = grown + ratio and 2 cosh e − 2 = grown · ratio, and nothing cancels.
+    excess = grown * ratio
+    torch.copysign(grown.add_(ratio).div_(excess + 2), e, out=errors)
+    losses = torch.maximum(excess.mul_(0.5).log1p_(), size.sub_(math.log(2)))
+    return losses if beta == 1 else losses.mul_(beta)
+
+
+def _xtanh_step(errors: Tensor, beta: float) -> Tensor:
+    doubled = (errors * (2 / beta)).clamp_(-2 * _STRAIGHT, 2 * _STRAIGHT)
+    # On a CPU this is twice as fast as torch's tanh.
+    grown = doubled.expm1()
+    tanh = grown.div_(grown + 2)
+    losses = errors * tanh
+    torch.addcmul(tanh, doubled, tanh.square().sub_(1), value=-0.5, out=errors)
+    return losses

@@ -1,10 +1,21 @@
 """Sigmoid focal loss from integer labels."""
 
+import math
+
 import torch
 from torch import Tensor
 
-from detect.losses._arguments import Alpha, check_gamma, check_reduction, checked_labels, split_alpha, widen
-from detect.losses._focal import anchor_weights, focal_term
+from detect.losses._arguments import (
+    Alpha,
+    ClassWeights,
+    check_gamma,
+    check_reduction,
+    checked_labels,
+    split_alpha,
+    widen,
+)
+from detect.losses._focal import focal_step, focal_term, mean_over_labelled, object_weights
+from detect.losses._fused import Result, evaluate, fill_rows, in_chunks, tuning, workspace
 
 
 def sigmoid_focal_loss(
@@ -14,20 +25,94 @@ def sigmoid_focal_loss(
     gamma: float = 2.0,
     alpha: Alpha = 0.25,
     reduction: str = "sum",
-    class_weights: Tensor | None = None,
+    class_weights: ClassWeights = None,
 ) -> Tensor:
-    """Focal loss (Lin et al., 2017) of `logits` [..., C] against labels `targets` [...]."""
+    """Focal loss (Lin et al., 2017) with one sigmoid for each class, straight from labels.
+
+    Args:
+        logits: [..., C], with no background column.
+        targets: [...] integers: 0 is background, 1..C are objects, and negative ones are ignored.
+        gamma: how strongly easy elements are discounted. 0 gives binary cross-entropy.
+        alpha: positive elements weigh `alpha` and negative ones `1 - alpha`; or a (positive, negative) pair; or None.
+        reduction: "sum", "mean" over the elements that are not ignored, or "none" for [..., C].
+        class_weights: C numbers. Number c - 1 multiplies the one positive element of each anchor labelled c.
+
+    Returns:
+        float32, or float64 for float64 logits.
+    """
     check_gamma(gamma)
     check_reduction(reduction)
     weights = split_alpha(alpha)
-    targets = checked_labels(logits, targets, class_weights, background=False)
+    targets, class_weights = checked_labels(logits, targets, class_weights, background=False)
+    kernel = _dense_kernel if logits.numel() <= tuning(logits).small else _sparse_kernel
+    losses = evaluate(kernel, _formula, logits, targets, gamma, weights, class_weights, reduction != "none")
+    return mean_over_labelled(losses, targets, logits.shape[-1]) if reduction == "mean" else losses
+
+
+def _spread(
+    logits: Tensor, targets: Tensor, alpha: tuple[float, float], class_weights: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """For every element [..., C]: whether it is a positive, its log-odds against the truth, and its weight."""
+    logits = widen(logits)
     labels = targets.unsqueeze(-1)
-    logits = widen(logits).masked_fill(labels < 0, 0)
-    positive = labels == torch.arange(1, logits.shape[-1] + 1, device=logits.device)
-    weight = torch.where(
-        positive | (labels < 0), anchor_weights(labels, weights, class_weights, logits.dtype), weights[1]
-    )
-    losses = weight * focal_term(torch.where(positive, -logits, logits), gamma)
-    if reduction == "none":
-        return losses
-    return losses.sum() if reduction == "sum" else losses.sum() / ((targets >= 0).sum() * logits.shape[-1]).clamp(min=1)
+    # Floats compare in the same vector lanes as the logits; int64 would slow a compiled loop.
+    positive = labels.float() == torch.arange(1, logits.shape[-1] + 1, dtype=torch.float32, device=logits.device)
+    # Odds of −inf have a loss and a slope of exactly 0.
+    odds = torch.where(positive, -logits, logits).masked_fill(labels < 0, -math.inf)
+    of_positives = alpha[0] if class_weights is None else alpha[0] * class_weights
+    return positive, odds, torch.where(positive, of_positives, logits.new_full((), alpha[1]))
+
+
+def _formula(
+    logits: Tensor, targets: Tensor, gamma: float, alpha: tuple[float, float], weights: Tensor | None, summed: bool
+) -> Tensor:
+    _, odds, weight = _spread(logits, targets, alpha, weights)
+    losses = weight * focal_term(odds, gamma)
+    return losses.sum() if summed else losses
+
+
+def _dense_kernel(
+    logits: Tensor, targets: Tensor, gamma: float, alpha: tuple[float, float], weights: Tensor | None, summed: bool
+) -> Result:
+    """The fewest calls, for small input."""
+    positive, work, weight = _spread(logits, targets, alpha, weights)
+    losses = focal_step(work, gamma).mul_(weight)
+    return losses.sum() if summed else losses, work, torch.where(positive, -weight, weight)
+
+
+def _sparse_kernel(
+    logits: Tensor, targets: Tensor, gamma: float, alpha: tuple[float, float], weights: Tensor | None, summed: bool
+) -> Result:
+    """The fewest passes: nearly every element is a negative, so treat all as such and do the positives by index.
+
+    Positives are taken out beforehand. Subtracting their loss as negatives afterwards would cancel catastrophically.
+    """
+    work, labels, classes = workspace(logits), targets.reshape(-1), logits.shape[-1]
+    matrix, flat = work.view(-1, classes), work.view(-1)
+    if tuning(work).free_reads:
+        rows = labels.nonzero().squeeze(1)
+        labels = labels[rows]
+        matrix.index_fill_(0, rows[labels < 0], -math.inf)
+    else:
+        rows = torch.arange(len(labels), device=labels.device)
+        fill_rows(matrix, labels < 0, -math.inf)
+    # One place in each of `rows`: its positive, or if it has none a negative, which stays as it is.
+    places = (labels - 1).clamp_(min=0).add_(rows, alpha=classes)
+    positive, found = labels > 0, flat.gather(0, places)
+    flat.scatter_(0, places, found.masked_fill(positive, -math.inf))
+    odds = torch.where(positive, found.neg_(), -math.inf)
+
+    losses = in_chunks(lambda chunk: focal_step(chunk, gamma), work, summed=summed).mul_(alpha[1])
+    weight = object_weights(labels, alpha[0], weights)
+    positive_losses = focal_step(odds, gamma).mul_(weight)
+    if summed:
+        losses += positive_losses.sum()
+    else:
+        losses.view(-1).scatter_add_(0, places, positive_losses)
+    # The negatives' weight is left to the backward pass, unless it is one that cannot be divided by.
+    factor = alpha[1]
+    if not 1e-3 <= factor <= 1:
+        work.mul_(factor)
+        factor = 1.0
+    flat.scatter_add_(0, places, odds.mul_(weight / -factor))
+    return losses, work, factor

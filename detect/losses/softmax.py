@@ -1,10 +1,22 @@
 """Softmax focal loss from integer labels."""
 
+import math
+
 import torch
 from torch import Tensor
 
-from detect.losses._arguments import Alpha, check_gamma, check_reduction, checked_labels, split_alpha, widen
-from detect.losses._focal import anchor_weights, focal_term
+from detect.losses._arguments import (
+    Alpha,
+    ClassWeights,
+    check_gamma,
+    check_reduction,
+    checked_labels,
+    split_alpha,
+    widen,
+    working_dtype,
+)
+from detect.losses._focal import focal_step, focal_term, mean_over_labelled, object_weights
+from detect.losses._fused import Result, evaluate, fill_rows, tuning
 
 
 def softmax_focal_loss(
@@ -14,18 +26,67 @@ def softmax_focal_loss(
     gamma: float = 2.0,
     alpha: Alpha = 0.25,
     reduction: str = "sum",
-    class_weights: Tensor | None = None,
+    class_weights: ClassWeights = None,
 ) -> Tensor:
-    """Focal loss (Lin et al., 2017) of `logits` [..., C + 1] against labels `targets` [...]."""
+    """Focal loss (Lin et al., 2017) over a softmax whose column 0 is the background.
+
+    Args:
+        logits: [..., C + 1].
+        targets: [...] integers: 0 is background, 1..C are objects, and negative ones are ignored.
+        gamma: how strongly easy anchors are discounted. 0 gives cross-entropy.
+        alpha: objects weigh `alpha` and background anchors `1 - alpha`; or an (object, background) pair; or None.
+        reduction: "sum", "mean" over the anchors that are not ignored, or "none" for [...].
+        class_weights: C numbers. Number c - 1 multiplies the loss of each anchor labelled c.
+
+    Returns:
+        float32, or float64 for float64 logits.
+    """
     check_gamma(gamma)
     check_reduction(reduction)
-    weights = split_alpha(alpha)
-    targets = checked_labels(logits, targets, class_weights, background=True)
-    labels = targets.unsqueeze(-1)
-    logits = widen(logits).masked_fill(labels < 0, 0)
-    index = labels.clamp(min=0)
-    odds = logits.scatter(-1, index, -torch.inf).logsumexp(-1) - logits.gather(-1, index).squeeze(-1)
-    losses = anchor_weights(targets, weights, class_weights, logits.dtype) * focal_term(odds, gamma)
+    positive, negative = split_alpha(alpha)
+    targets, class_weights = checked_labels(logits, targets, class_weights, background=True)
+    weights = logits.new_full((), negative, dtype=working_dtype(logits))
+    if class_weights is not None or positive != negative:
+        weights = torch.where(targets > 0, object_weights(targets, positive, class_weights), weights)
+    losses = evaluate(_kernel, _formula, logits, targets, gamma, weights)
     if reduction == "none":
         return losses
-    return losses.sum() if reduction == "sum" else losses.sum() / (targets >= 0).sum().clamp(min=1)
+    return mean_over_labelled(losses.sum(), targets, 1) if reduction == "mean" else losses.sum()
+
+
+def log_of_rest(log_probabilities: Tensor, left_out: Tensor, dim: int) -> Tensor:
+    """The log of the summed probabilities that the mask `left_out` does not mark, with `dim` kept."""
+    # A finite floor, because logsumexp has no gradient when all it sees is −inf.
+    floor = torch.finfo(log_probabilities.dtype).min
+    return log_probabilities.masked_fill(left_out | (log_probabilities < floor), floor).logsumexp(dim, keepdim=True)
+
+
+def _formula(logits: Tensor, targets: Tensor, gamma: float, weights: Tensor) -> Tensor:
+    labels = targets.unsqueeze(-1)
+    logits = widen(logits).masked_fill(labels < 0, 0)
+    logits = logits - logits.detach().amax(-1, keepdim=True)
+    true = labels == torch.arange(logits.shape[-1], device=logits.device)
+    odds = log_of_rest(logits, true, -1).squeeze(-1) - logits.masked_fill(~true, 0).sum(-1)
+    return weights * focal_term(odds.masked_fill(targets < 0, -math.inf), gamma)
+
+
+def _kernel(logits: Tensor, targets: Tensor, gamma: float, weights: Tensor) -> Result:
+    dtype = working_dtype(logits)
+    true, ignored = targets.clamp(min=0).unsqueeze(-1), (targets < 0).unsqueeze(-1)
+    tiny = torch.finfo(dtype).tiny
+    work = logits.softmax(-1, dtype=dtype).contiguous()
+    hit = work.gather(-1, true)
+    # Adding up the other classes gives 1 − p exactly, however close p is to 1.
+    miss = work.scatter_(-1, true, 0).sum(-1, keepdim=True)
+    if tuning(work).free_reads and hit.min() > tiny:
+        odds = torch.div(miss, hit, out=hit).log_()
+    else:  # p may have underflowed
+        odds = miss.log().sub_(logits.log_softmax(-1, dtype=dtype).gather(-1, true))
+    work.scatter_(-1, true, -miss)
+    if not tuning(work).free_reads or targets.min() < 0:
+        fill_rows(work.view(-1, work.shape[-1]), ignored.reshape(-1), 0)
+        odds.masked_fill_(ignored, -math.inf)
+        miss.masked_fill_(ignored, 1)
+    losses = focal_step(odds, gamma).squeeze(-1) * weights
+    # d odds / d logits is `work` over `miss`: each other class's share of it, and −1 for the true class.
+    return losses, work, odds.div_(miss.clamp_(min=tiny)).mul_(weights.unsqueeze(-1))
