@@ -37,6 +37,12 @@ def merged_classes(tables: Sequence[AnnotationTable], findings: Findings) -> tup
     return tuple(sorted(classes))
 
 
+def extended(classes: Sequence[str], others: Sequence[str]) -> tuple[str, ...]:
+    """`classes`, then those of `others` that are not among them."""
+    known = set(map(class_key, classes))
+    return (*classes, *(name for name in others if class_key(name) not in known))
+
+
 def with_classes(table: AnnotationTable, classes: Sequence[str]) -> AnnotationTable:
     """The table with its labels renumbered to follow `classes`, which must include those of its boxes."""
     places = {class_key(name): index for index, name in enumerate(classes)}

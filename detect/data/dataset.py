@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from detect.data.classes import class_counts, class_key, merged_classes, with_classes
+from detect.data.classes import class_counts, extended, merged_classes, with_classes
 from detect.data.layout import FORMATS, Layout, find_layout
 from detect.data.problems import Findings, Problem, printable
 from detect.data.sources import SourceReader
@@ -15,8 +15,13 @@ from detect.data.splits import also_in, choose_validation
 from detect.data.table import AnnotationTable, concatenate
 from detect.data.tree import Tree, normal
 from detect.errors import DetectError, suggest
+from detect.images import IMAGE_SUFFIXES
 
 _CLASSES_IN_A_LINE = 20
+
+
+class _NothingToTrainOn(DetectError):
+    """The data has a validation or a test split only."""
 
 
 @dataclass(frozen=True)
@@ -39,21 +44,21 @@ class Dataset:
         """The splits as they are used: train with its repairs, and the others as they are scored."""
         return self.splits | {"train": self.train.for_training()}
 
-    def notes(self) -> list[str]:
-        if self.split_seed is None:
-            return []
-        return [f"No validation split was found: made a seeded one (seed {self.split_seed}) from the training images."]
+    def overview(self) -> list[str]:
+        """Plain lines on what was read."""
+        names = ", ".join(self.classes[:_CLASSES_IN_A_LINE]) + (", ..." if self.classes[_CLASSES_IN_A_LINE:] else "")
+        lines = [
+            f"{self.root} ({', '.join(FORMATS[name] for name in self.formats)})",
+            f"{len(self.classes):,} {'class' if len(self.classes) == 1 else 'classes'}: {names}",
+            *(f"{name}: {len(table):,} images, {len(table.boxes):,} boxes" for name, table in self.used().items()),
+        ]
+        if self.split_seed is not None:
+            lines.append(f"No validation split was found: made a seeded one (seed {self.split_seed}).")
+        return [printable(line) for line in lines]
 
     def summary(self) -> list[str]:
-        """Plain lines: what was read, and one line for each kind of problem."""
-        names = ", ".join(self.classes[:_CLASSES_IN_A_LINE]) + (", ..." if self.classes[_CLASSES_IN_A_LINE:] else "")
-        return [
-            printable(f"{self.root} ({', '.join(FORMATS[name] for name in self.formats)})"),
-            printable(f"{len(self.classes):,} {'class' if len(self.classes) == 1 else 'classes'}: {names}"),
-            *(f"{name}: {len(table):,} images, {len(table.boxes):,} boxes" for name, table in self.used().items()),
-            *self.notes(),
-            *(problem.line() for problem in self.problems),
-        ]
+        """The overview, and one line for each kind of problem."""
+        return [*self.overview(), *(problem.line() for problem in self.problems)]
 
     def save(self, run_folder: Path) -> None:
         """Write problems.json, and split/train.txt and split/val.txt if the split was made here."""
@@ -96,23 +101,19 @@ def load_split(
     """
     reader = _reader(root, format, open_images)
     sources = _given(reader.findings.root, val, "data.val")
-    if not sources and not train:
-        layout = _layout(reader)
-        sources = layout.val
-        if not sources and not layout.train_is_rest and not layout.train:
-            sources = layout.test
-    if sources:
-        tables = reader.read(sources)
-        reader.findings.stop_on_faults()
-        table = _joined(tables, merged_classes(tables, reader.findings))
-        _require_images(table, "validation", sources, reader.findings)
+    layout = Layout(format) if sources or train else _layout(reader)
+    if sources := sources or layout.val:
+        table = _read_alone(reader, sources)
     else:
-        # A made split keeps copies of a photo together, so it needs the files that training saw, if they are there.
-        table = _load(reader, train, (), seed).val
-    if classes is None:
-        return table
-    known = {class_key(name) for name in classes}
-    return with_classes(table, [*classes, *(name for name in table.classes if class_key(name) not in known)])
+        try:
+            # A made split keeps copies of a photo together, so the images help if they are there.
+            has_images = open_images or bool(reader.tree.files(reader.findings.root, IMAGE_SUFFIXES))
+            table = _load(_reader(root, format, has_images), train, (), seed).val
+        except _NothingToTrainOn:
+            if not layout.test:
+                raise
+            table = _read_alone(reader, layout.test)
+    return table if classes is None else with_classes(table, extended(classes, table.classes))
 
 
 def _reader(root: Path, format: str, open_images: bool) -> SourceReader:
@@ -147,62 +148,74 @@ def _layout(reader: SourceReader) -> Layout:
     return layout
 
 
+def _read_alone(reader: SourceReader, sources: list[Path]) -> AnnotationTable:
+    tables = reader.read(sources)
+    reader.findings.stop_on_faults()
+    table = _joined(tables, merged_classes(tables, reader.findings))
+    _require_boxes(table, "validation", sources, reader.findings)
+    return table
+
+
 def _load(reader: SourceReader, train_names: Sequence[str], val_names: Sequence[str], seed: int) -> Dataset:
     findings, root = reader.findings, reader.findings.root
     given_train, given_val = _given(root, train_names, "data.train"), _given(root, val_names, "data.val")
     layout = Layout(reader.format) if given_train else _layout(reader)
     train_sources = given_train or layout.train
-    if not train_sources:
-        raise DetectError(f"No training split was found in {root}. Name one with data.train.")
     train_tables = reader.read(train_sources)
-    if given_train and not given_val and reader.formats:
+    if given_train and reader.formats:
         layout = _layout_around(reader, given_train)
     val_sources = given_val or layout.val
     val_tables = reader.read(val_sources)
     findings.stop_on_faults()
     test_tables = _read_test(reader, [path for path in layout.test if path not in val_sources])
+    if not given_train and not given_val:
+        findings.count("outside_splits", reader.labels_left_out(train_tables + val_tables + test_tables))
 
     classes = merged_classes(train_tables + val_tables, findings)
     train = _joined(train_tables, classes)
-    _require_images(train, "training", train_sources, findings)
-    test = None
+    if train_tables:
+        _require_boxes(train, "training", train_sources, findings)
+    val, test = None, None
     if test_tables:
-        # A class that only the test split has is not the model's.
-        known = set(map(class_key, classes))
-        others = [name for name in merged_classes(test_tables, Findings(root)) if class_key(name) not in known]
-        test = _joined(test_tables, (*classes, *others))
+        test = _joined(test_tables, extended(classes, merged_classes(test_tables, Findings(root))))
+        if layout.train_is_rest and not given_train:
+            train = train.select(~_listed_in(train, test))
         leaked = also_in(train, test) if reader.open_images else _listed_in(train, test)
-        counted = leaked & ~_listed_in(train, test) if layout.train_is_rest else leaked
-        findings.count("test_image_in_train", (train.paths[index] for index in np.flatnonzero(counted)))
+        findings.count("test_image_in_train", (train.paths[index] for index in np.flatnonzero(leaked)))
         train = train.select(~leaked)
-
-    val = _joined(val_tables, classes) if val_tables else None
-    if val is not None:
-        _require_images(val, "validation", val_sources, findings)
+    if val_tables:
+        val = _joined(val_tables, classes)
+        _require_boxes(val, "validation", val_sources, findings)
         overlap = _listed_in(train, val)
         if given_train and not given_val and overlap.any():
             val = None  # Such as data.train=trainval.txt: the layout's val split is being trained on.
-        elif not given_train and (layout.train_is_rest or given_val) and not overlap.all():
+        elif not given_train and (not overlap.all() if given_val else layout.train_is_rest):
             train = train.select(~overlap)
+    if not len(train):
+        raise _NothingToTrainOn(f"{root} has no images outside its val and test splits. Name some with data.train.")
     if not len(train.for_training().boxes):
-        _refuse_no_boxes(train, train_sources, findings)
+        raise DetectError(f"No training box in {root} is inside its image and 2 pixels a side. Are they in pixels?")
     made = val is None
     if val is None:
-        chosen = choose_validation(train, seed)
-        if not chosen.any():
-            raise DetectError(
-                f"{root} has too few labelled images ({len(train)}) to set some aside for validation.\n"
-                "Label more, or name validation data with data.val."
-            )
-        train, val = train.select(~chosen), train.select(chosen)
+        train, val = _split(train, seed, root)
 
-    shared = np.flatnonzero(also_in(val, train)) if reader.open_images and not made else []
+    shared = np.flatnonzero(also_in(val, train)) if reader.open_images and not made else np.zeros(0, int)
     findings.count("shared_image", (val.paths[index] for index in shared))
     in_train, in_val = class_counts(train) > 0, class_counts(val) > 0
     findings.count("class_not_in_train", (classes[index] for index in np.flatnonzero(in_val & ~in_train)))
     findings.count("class_not_in_val", (classes[index] for index in np.flatnonzero(in_train & ~in_val)))
     formats = tuple(dict.fromkeys(reader.formats))
     return Dataset(root, formats, classes, train, val, test, findings.problems(), len(shared), seed if made else None)
+
+
+def _split(table: AnnotationTable, seed: int, root: Path) -> tuple[AnnotationTable, AnnotationTable]:
+    chosen = choose_validation(table, seed)
+    if not np.diff(table.offsets)[chosen].any():
+        raise DetectError(
+            f"{root} has too few labelled images to set some aside for validation: no class is in two of them.\n"
+            "Label more, or name validation data with data.val."
+        )
+    return table.select(~chosen), table.select(chosen)
 
 
 def _layout_around(reader: SourceReader, train: list[Path]) -> Layout:
@@ -227,7 +240,8 @@ def _read_test(reader: SourceReader, sources: list[Path]) -> list[AnnotationTabl
 
 
 def _joined(tables: list[AnnotationTable], classes: Sequence[str]) -> AnnotationTable:
-    return concatenate([with_classes(table, classes) for table in tables])
+    parts = [with_classes(table, classes) for table in tables]
+    return concatenate(parts) if parts else AnnotationTable.from_boxes(classes, [], [], [])
 
 
 def _listed_in(table: AnnotationTable, other: AnnotationTable) -> np.ndarray:
@@ -236,19 +250,7 @@ def _listed_in(table: AnnotationTable, other: AnnotationTable) -> np.ndarray:
     return np.array([path in paths for path in table.paths.tolist()], bool)
 
 
-def _require_images(table: AnnotationTable, role: str, sources: list[Path], findings: Findings) -> None:
-    if not len(table):
-        raise _refusal(f"The {role} split has no labelled image", sources, findings)
-
-
-def _refuse_no_boxes(table: AnnotationTable, sources: list[Path], findings: Findings) -> None:
-    if len(table.boxes):
-        raise _refusal(
-            "Every training box is under 2 pixels or outside its image; are they in pixels?", sources, findings
-        )
-    raise _refusal("No training image has any label", sources, findings)
-
-
-def _refusal(cause: str, sources: list[Path], findings: Findings) -> DetectError:
-    lines = [f"{cause} ({', '.join(map(str, sources))}).", *(problem.line() for problem in findings.problems())]
-    return DetectError("\n".join(lines))
+def _require_boxes(table: AnnotationTable, role: str, sources: list[Path], findings: Findings) -> None:
+    if not len(table.boxes):
+        cause = f"No {role} image has any label ({', '.join(map(str, sources))})."
+        raise DetectError("\n".join([cause, *(problem.line() for problem in findings.problems())]))

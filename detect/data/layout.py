@@ -36,7 +36,7 @@ def find_layout(tree: Tree, findings: Findings, format: str) -> Layout:
         found = _coco_splits(tree, findings)
     else:
         listed = _split_files(tree, root) if format == "voc" else _described_splits(tree, findings)
-        found = listed or _split_folders(tree, findings, format)
+        found = listed or _split_folders(tree, root, format)
     train = found.get("train") or found.get("trainval") or found.get(None) or ([] if format == "coco" else [root])
     return Layout(format, train, found.get("val", []), found.get("test", []), train_is_rest=not found.get("train"))
 
@@ -79,7 +79,8 @@ def coco_files(tree: Tree, folder: Path, sure: bool = False) -> list[Path]:
         if head.startswith(b"["):  # detections
             continue
         named_so = re.search(r"instances|coco|annotations|^(result|train|val|valid|test)$", path.stem.lower())
-        if re.search(rb'"(images|annotations)"\s*:\s*\[', head) or (named_so and not sure):
+        keys = set(re.findall(rb'"(images|annotations|file_name|category_id)"\s*:', head))
+        if keys >= {b"images", b"file_name"} or keys >= {b"annotations", b"category_id"} or (named_so and not sure):
             files.append(path)
     folders = {path.parent for path in files if path.name.startswith("instances")}
     return [path for path in files if not (path.name.startswith("person_keypoints") and path.parent in folders)]
@@ -164,13 +165,16 @@ def _described_splits(tree: Tree, findings: Findings) -> dict[str | None, list[P
     for _, its_splits in by_folder.values():
         for split, places in its_splits.items():
             found[split] += places
-    if found and "test" not in found:  # A test folder is one even if the YAML is silent about it.
-        found["test"] = _split_folders(tree, Findings(root), "yolo").get("test", [])
-        found["test"] = [path for path in found["test"] if not any(map(path.is_relative_to, found.get("val", [])))]
-        found["test"] = [
-            path for path in found["test"] if not any(v.is_relative_to(path) for v in found.get("val", []))
-        ]
+    if found and not {"val", "test"} <= found.keys():  # A test folder is one even if the YAML is silent about it.
+        claimed = found.get("val", []) + found.get("test", [])
+        for name, places in _split_folders(tree, root, "yolo").items():
+            if name == "test" or (name == "val" and not _nested(places, found["train"])):
+                found.setdefault(name, [] if _nested(places, claimed) else places)
     return found or {split: paths for split, paths in _split_files(tree, root).items() if _lists_images(paths[0])}
+
+
+def _nested(some: list[Path], others: list[Path]) -> bool:
+    return any(one.is_relative_to(other) or other.is_relative_to(one) for one in some for other in others)
 
 
 def _lists_images(path: Path) -> bool:
@@ -185,11 +189,10 @@ def _locate_split(entry: str, bases: list[Path], root: Path) -> Path | None:
     return place if place and (named is None or named == split_named_by(Path(*place.parts[-2:]))) else None
 
 
-def _split_folders(tree: Tree, findings: Findings, format: str) -> dict[str | None, list[Path]]:
+def _split_folders(tree: Tree, root: Path, format: str) -> dict[str | None, list[Path]]:
     """train/, images/val/, obj_test_data/ and their like."""
-    root = findings.root
     pairs = pair_folder(tree, root, LABEL_SUFFIXES[format], Findings(root))
-    files = defaultdict(list)
+    files: dict[str, list[str]] = defaultdict(list)
     for pair in pairs:
         if path := pair.image or (pair.label if format == "voc" else None):
             files[path.rpartition(os.sep)[0]] += [pair.label] if pair.label else []
@@ -206,6 +209,4 @@ def _split_folders(tree: Tree, findings: Findings, format: str) -> dict[str | No
             found[split].append(top)
     if "val" not in found and "test" not in found and outside:
         return {}  # Photos sorted by class may well have a folder of trains.
-    if "train" in found:
-        findings.count("outside_splits", outside)
     return found

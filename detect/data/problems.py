@@ -1,6 +1,7 @@
 """What was wrong with a data set: flaws that are counted, and faults that stop the run."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -32,17 +33,14 @@ KINDS = {
     "shared_image": "Images in both train and val, which flatter the score",
     "test_image_in_train": "Test images also in train, not trained on",
 }
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _FILES_IN_A_LINE = 3
 _FAULTS_IN_A_MESSAGE = 100
 
 
 def printable(text: str) -> str:
     """Users' text with control characters and undecodable bytes spelled out, so a terminal only shows it."""
-    return (
-        text
-        if text.isprintable()
-        else "".join(c if c.isprintable() or c.isspace() and c > "\x9f" else ascii(c)[1:-1] for c in text)
-    )
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 @dataclass(frozen=True)
@@ -68,9 +66,16 @@ class Problem:
 class UnreadableData(DetectError):
     """Files that cannot be used. `faults` holds a line for each, however many the message shows."""
 
-    def __init__(self, message: str, faults: Iterable[str] = ()) -> None:
-        super().__init__(message)
-        self.faults = list(faults)
+    def __init__(self, root: Path, faults: list[str], shown: int = _FAULTS_IN_A_MESSAGE) -> None:
+        super().__init__(root, faults, shown)
+        self.root, self.faults, self.shown = root, faults, shown
+
+    def __str__(self) -> str:
+        lines = [f"{len(self.faults):,} {'fault' if len(self.faults) == 1 else 'faults'} in {self.root}:"]
+        lines += [f"  {fault}" for fault in self.faults[: self.shown]]
+        if len(self.faults) > self.shown:
+            lines.append(f"  ... and {len(self.faults) - self.shown:,} more. `detect check` lists them all.")
+        return "\n".join(lines)
 
 
 class Findings:
@@ -106,14 +111,8 @@ class Findings:
             self.fault(f"{path}: {error}")
 
     def stop_on_faults(self) -> None:
-        faults = list(dict.fromkeys(self.faults))
-        if not faults:
-            return
-        lines = [f"{len(faults):,} {'file' if len(faults) == 1 else 'files'} in {self.root} cannot be used:"]
-        lines += [f"  {fault}" for fault in faults[:_FAULTS_IN_A_MESSAGE]]
-        if len(faults) > _FAULTS_IN_A_MESSAGE:
-            lines.append(f"  ... and {len(faults) - _FAULTS_IN_A_MESSAGE:,} more. `detect check` lists them all.")
-        raise UnreadableData("\n".join(lines), faults)
+        if self.faults:
+            raise UnreadableData(self.root, list(dict.fromkeys(self.faults)))
 
     def problems(self) -> list[Problem]:
         return [Problem(kind, files.total(), tuple(sorted(files))) for kind, files in self._flaws.items() if files]

@@ -31,6 +31,16 @@ class SourceReader:
                 tables += [to_table(labels, self.findings, self.open_images) for labels in self._labels(source)]
         return tables
 
+    def labels_left_out(self, tables: list[AnnotationTable]) -> list[str]:
+        """The label files below the root whose images are in none of `tables`, such as those a stale list misses."""
+        if self.format == "coco" or not self.open_images:
+            return []
+        used = {path for table in tables for path in table.paths.tolist()}
+        root = self.findings.root
+        pairs = self._pairs.get((root, self.format))
+        pairs = pairs or pair_folder(self.tree, root, LABEL_SUFFIXES[self.format], Findings(root))
+        return [pair.label for pair in pairs if pair.label and pair.image and pair.image not in used]
+
     def _labels(self, source: Path) -> list[Labels]:
         if source.is_dir():
             format = find_format(self.tree, source, self.format)
@@ -63,7 +73,7 @@ class SourceReader:
         self.formats.append(format)
         if format == "voc":
             return read_voc(pairs, self.findings, self.open_images)
-        return yolo.read_yolo(pairs, yolo.class_names(place, self.tree, self.findings), self.findings)
+        return yolo.read_yolo(pairs, yolo.find_description(place, self.tree, self.findings), self.findings)
 
     def _folder(self, folder: Path, format: str) -> list[Pair]:
         if (folder, format) not in self._pairs:

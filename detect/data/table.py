@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -37,7 +37,7 @@ class Texts:
         encoded = [text.encode(errors="surrogatepass") for text in texts]
         return cls(np.frombuffer(b"".join(encoded), np.uint8), offsets_of([len(text) for text in encoded]))
 
-    def __getitem__(self, index: int) -> str:
+    def __getitem__(self, index: SupportsIndex) -> str:
         index = range(len(self.offsets) - 1)[index]
         return self.data[self.offsets[index] : self.offsets[index + 1]].tobytes().decode(errors="surrogatepass")
 

@@ -15,7 +15,7 @@ def average_precision(precision: np.ndarray, recall: np.ndarray, eleven_point: b
     envelope = np.maximum.accumulate(precision[::-1])[::-1]
     if eleven_point:
         return float(np.append(envelope, 0)[np.searchsorted(recall, _RECALL_POINTS)].mean())
-    return float((envelope * np.diff(recall, prepend=0)).sum().clip(max=1))
+    return round(float((envelope * np.diff(recall, prepend=0)).sum()), 14)  # So that a perfect score is exactly 1.
 
 
 def score_voc(truth: AnnotationTable, found: Detections, metric: str) -> Scores:

@@ -3,6 +3,8 @@
 import os
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
@@ -131,34 +133,57 @@ def _without_parent(categories: list[_Category], used: set[str]) -> list[_Catego
 
 
 def _find_images(file: Path, names: list[str], tree: Tree, findings: Findings) -> list[str]:
-    """The path of each `file_name`: of the images with its base name, the one whose folders agree best."""
-    # The images of annotations/x.json lie beside that folder, which is outside the root if the root is that folder.
-    tops = [findings.root] if file.is_relative_to(findings.root) else [file.parent]
-    if file.parent.name.lower() == "annotations" and file.parent == tops[0]:
-        tops = [file.parent.parent]
-    by_name = defaultdict(list)
-    for path in tree.files(tops[0], IMAGE_SUFFIXES):
-        by_name[stem_of(path)].append(path)
+    """The path of each `file_name`: of the images with its stem, the one whose name and folders agree best."""
+    top = findings.root if file.is_relative_to(findings.root) else file.parent
+    if top == file.parent and top.name.lower() == "annotations":
+        top = top.parent
+    by_stem = defaultdict(list)
+    for path in tree.files(top, IMAGE_SUFFIXES):
+        by_stem[stem_of(path)].append(path)
     split = split_named_by(Path(findings.relative(str(file))))
 
-    def closeness(name: str, path: str) -> tuple[bool, int, int, bool, int]:
-        written, parts = Path(unicodedata.normalize("NFC", name)).parts, Path(unicodedata.normalize("NFC", path)).parts
-        tail = len(os.path.commonprefix([written[::-1], parts[::-1]]))
-        shared = len(os.path.commonprefix([file.parent.parts, parts]))
-        same_split = split_named_by(Path(findings.relative(path)).parent) == split
-        return tail > 0, tail, shared, same_split, -len(parts)
+    @cache
+    def standing(folder: str) -> tuple[int, bool, int]:
+        parts = Path(folder).parts
+        same_split = split_named_by(Path(folder).relative_to(top)) == split
+        return _agreeing(file.parent.parts, parts), same_split, -len(parts)
 
-    paths = []
+    found: list[str | None] = []
     for name in names:
-        options = by_name.get(stem_of(name), [])
+        options = by_stem.get(stem_of(name), [])
         if len(options) > 1:
-            scores = {path: closeness(name, path) for path in options}
-            top = max(scores.values())
-            options = [path for path in options if scores[path] == top]
+            scores = {path: (_tail(name, path), *standing(_folder_of(path))) for path in options}
+            best = max(scores.values())
+            options = [path for path in options if scores[path] == best]
             if len(options) > 1:
                 both = " or ".join(map(findings.relative, options))
                 findings.fault(f"{file}: {name!r} may be {both}. Give its folder in file_name.")
-        paths.append(options[0] if options else str(normal(file.parent / name)))
+        found.append(options[0] if options else None)
+
+    # A missing image must not be replaced by a namesake: one of another split, or one that another entry names.
+    uses = Counter(found)
+    at_home = sum(standing(_folder_of(path))[1] for path in found if path) > len(found) / 2
+    paths = []
+    for name, match in zip(names, found, strict=True):
+        strayed = match and split and at_home and not standing(_folder_of(match))[1] and _tail(name, match) < 2
+        if not match or strayed or (uses[match] > 1 and _tail(name, match) < min(name.count("/") + 1, 2)):
+            match = str(normal(file.parent / name))
+        paths.append(match)
     if paths and not any(Path(path).exists() for path in paths):
-        raise ValueError(f"none of its {len(paths):,} images, such as {names[0]!r}, is in or below {tops[0]}.")
+        raise ValueError(f"none of its {len(paths):,} images, such as {names[0]!r}, is in or below {top}.")
     return paths
+
+
+def _folder_of(path: str) -> str:
+    return path.rpartition(os.sep)[0]
+
+
+def _tail(name: str, path: str) -> int:
+    """How many parts the two paths share, counting from their ends."""
+    one, other = (unicodedata.normalize("NFC", each).replace(os.sep, "/").split("/")[::-1] for each in (name, path))
+    return _agreeing(one, other)
+
+
+def _agreeing(one: Sequence[str], other: Sequence[str]) -> int:
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(one), len(other)))

@@ -60,8 +60,8 @@ def listed_pairs(split_file: Path, lines: list[str], pairs: list[Pair], findings
     chosen = {}
     for line in lines:
         # The devkit's per-class lists follow each name with 1, 0 or -1.
-        bare = re.sub(r"\s+(-1|0|1)$|\.xml$", "", line.replace("\\", "/"))
-        spellings = (line, bare.rpartition("/")[0] + "/" + stem_of(bare), stem_of(bare))
+        *folders, file = re.sub(r"\s+(-1|0|1)$|\.xml$", "", line).replace("\\", "/").split("/")
+        spellings = [line, *("/".join([*folders[start:], stem_of(file)]) for start in range(len(folders) + 1))]
         pair = next((by_name[name] for name in spellings if name in by_name), None)
         if pair is None:
             findings.fault(f"{split_file}: {line!r} has no image and no XML file.")

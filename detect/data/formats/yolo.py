@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import yaml
@@ -19,7 +19,14 @@ _OTHER_TEXT = (*_NAME_FILES, "readme", "license", "train.txt", "val.txt", "valid
 _MAX_FRACTION = 1.5  # A box may run past the edge, but a larger value is in pixels or per cent.
 
 
-def read_yolo(pairs: Sequence[Pair], names: list[str] | None, findings: Findings) -> Labels:
+class Description(NamedTuple):
+    """What a data.yaml or classes.txt says about the rows."""
+
+    names: list[str] | None
+    keypoints: bool = False  # A box's row goes on with keypoints, and is no polygon.
+
+
+def read_yolo(pairs: Sequence[Pair], description: Description, findings: Findings) -> Labels:
     """Read the label file of each pair. An image without one is background."""
     findings.count("label_without_image", (p.label for p in pairs if p.label and not p.image and is_label(p.label)))
     pairs = _without_strays(pairs, findings)
@@ -28,12 +35,12 @@ def read_yolo(pairs: Sequence[Pair], names: list[str] | None, findings: Findings
     for index, pair in enumerate(pairs):
         if pair.label:
             with findings.reading(pair.label):
-                found = _parse(pair.label, names)
+                found = _parse(pair.label, description)
                 rows += found
                 counts[index] = len(found)
     values = np.array(rows, np.float64).reshape(-1, 5)
     labels = values[:, 0].astype(np.int64)
-    if names is None:
+    if (names := description.names) is None:
         numbers, labels = np.unique(labels, return_inverse=True)
         names = [str(number) for number in numbers]
         findings.count("unnamed_classes", names)
@@ -75,7 +82,7 @@ def descriptions(folder: Path, findings: Findings) -> dict[Path, dict[str, Any]]
     return found
 
 
-def class_names(place: Path, tree: Tree, findings: Findings) -> list[str] | None:
+def find_description(place: Path, tree: Tree, findings: Findings) -> Description:
     """The names for the labels in `place`: from the nearest data.yaml, or else the nearest classes.txt."""
     above = [place, *(folder for folder in place.parents if folder.is_relative_to(findings.root))]
     if not place.is_relative_to(findings.root):
@@ -84,7 +91,8 @@ def class_names(place: Path, tree: Tree, findings: Findings) -> list[str] | None
     for folders in (*([folder] for folder in above), below):
         described = {path: each for folder in folders for path, each in descriptions(folder, findings).items()}
         if described:
-            return _agreed({path: each["names"] for path, each in described.items()}, findings)
+            names = _agreed({path: each["names"] for path, each in described.items()}, findings)
+            return Description(names, any("kpt_shape" in each for each in described.values()))
     for folders in (below, *([folder] for folder in above[1:])):
         listed: dict[Path, Any] = {}
         for folder in folders:
@@ -93,8 +101,8 @@ def class_names(place: Path, tree: Tree, findings: Findings) -> list[str] | None
                 with findings.reading(str(path)):
                     listed[path] = read_text(path, MAX_LABEL_BYTES).strip().splitlines()
         if listed:
-            return _agreed(listed, findings)
-    return None
+            return Description(_agreed(listed, findings))
+    return Description(None)
 
 
 def _agreed(written: dict[Path, Any], findings: Findings) -> list[str] | None:
@@ -141,12 +149,12 @@ def _without_strays(pairs: Sequence[Pair], findings: Findings) -> list[Pair]:
     return kept
 
 
-def _parse(path: str, names: list[str] | None) -> list[tuple[float, ...]]:
+def _parse(path: str, description: Description) -> list[tuple[float, ...]]:
     rows = []
     for number, line in enumerate(read_text(path, MAX_LABEL_BYTES).splitlines(), 1):
         if words := line.partition("#")[0].split():
             try:
-                rows.append(_row(words, names))
+                rows.append(_row(words[:5] if description.keypoints else words, description.names))
             except ValueError as error:
                 raise ValueError(f"line {number}: {error}") from None
     return rows

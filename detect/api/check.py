@@ -1,0 +1,111 @@
+"""Looking a data set over before training on it."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detect.config import Config, Overrides, load_config
+from detect.data.anchor_fit import GOOD_REACH, fit_anchors, object_shapes, reach
+from detect.data.classes import class_counts
+from detect.data.dataset import Dataset, load_dataset
+from detect.data.table import AnnotationTable
+from detect.errors import DetectError
+from detect.resize import Resize
+
+PERCENTILES = {"min": 0, "5%": 5, "median": 50, "95%": 95, "max": 100}
+_DEFAULT_OUTPUT = Path("runs", "check")
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    config: Config
+    dataset: Dataset
+    splits: dict[str, dict[str, Any]]  # counts of images and boxes, in all and for each class
+    box_sizes: dict[str, dict[str, float]]  # training boxes' widths, heights and ratios at `PERCENTILES`
+    reach: float  # the share of training objects that an anchor can match
+    fitted_reach: float | None  # the same with fitted anchors, if the reach is poor and fitting helps
+    contact_sheet: Path | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "classes": list(self.dataset.classes),
+            "formats": list(self.dataset.formats),
+            "splits": self.splits,
+            "made_split": self.dataset.split_seed is not None,
+            "problems": [problem.to_json() for problem in self.dataset.problems],
+            "box_sizes": self.box_sizes,
+            "anchors": {"reach": self.reach, "fitted_reach": self.fitted_reach},
+            "contact_sheet": self.contact_sheet and str(self.contact_sheet),
+        }
+
+
+def check(
+    cfg: str | Path | None = None, overrides: Overrides | None = None, *, contact_sheet: bool = True
+) -> CheckResult:
+    """Read a data set as training would, and describe it. Only the contact sheet writes anything."""
+    config = load_config(cfg, overrides)
+    data = config.data
+    if data.root is None:
+        raise DetectError("Name the data set's folder: detect check data.root=FOLDER")
+    dataset = load_dataset(data.root, data.train, data.val, seed=config.seed, format=getattr(data, "format", "auto"))
+    tables = dataset.used()
+    objects = object_shapes(tables["train"], _resize(config))
+    sides = (tables["train"].boxes[:, 2:] - tables["train"].boxes[:, :2]).T
+    columns = {"width": sides[0], "height": sides[1], "height_over_width": sides[1] / sides[0]}
+    columns |= {"input_width": objects[:, 0], "input_height": objects[:, 1]} if len(objects) else {}
+
+    iou = config.matcher.positive_iou
+    reached, fitted = reach(objects, config.anchors.shapes(data.size), iou), None
+    if reached < GOOD_REACH:
+        fitted = reach(objects, fit_anchors(objects, config.anchors, data.size).shapes(data.size), iou)
+    result = CheckResult(
+        config=config,
+        dataset=dataset,
+        splits={name: _counts(table) for name, table in tables.items()},
+        box_sizes={name: _percentiles(values) for name, values in columns.items()},
+        reach=reached,
+        fitted_reach=fitted if fitted and fitted > reached else None,
+    )
+    return with_contact_sheet(result) if contact_sheet else result
+
+
+def with_contact_sheet(result: CheckResult) -> CheckResult:
+    """Write contact_sheet.jpg and the whole list of problems to the config's `output`, or else runs/check."""
+    from detect.data.augment import Augment  # slow to import
+    from detect.data.contact_sheet import contact_sheet
+
+    config = result.config
+    folder = config.output or _DEFAULT_OUTPUT
+    if folder.resolve() == result.dataset.root.resolve():
+        raise DetectError("output must not be the data set's own folder.")
+    augment = Augment(_resize(config), **config.augment.model_dump())
+    sheet = contact_sheet(result.dataset.train.for_training(), augment, augment.largest, config.seed)
+    result.dataset.save(folder)  # This also marks the folder as not being data.
+    sheet.save(folder / "contact_sheet.jpg", quality=88, subsampling=0)
+    return replace(result, contact_sheet=folder / "contact_sheet.jpg")
+
+
+def _resize(config: Config) -> Resize:
+    return Resize(config.data.size, pad=config.data.resize == "pad")
+
+
+def _percentiles(values: np.ndarray) -> dict[str, float]:
+    found = np.percentile(values, list(PERCENTILES.values()))
+    return {name: round(float(value), 2) for name, value in zip(PERCENTILES, found, strict=True)}
+
+
+def _counts(table: AnnotationTable) -> dict[str, Any]:
+    classes = len(table.classes)
+    images = np.bincount(np.unique(table.owners() * classes + table.labels) % classes, minlength=classes)
+    rows = zip(table.classes, images.tolist(), class_counts(table).tolist(), strict=True)
+    return {
+        "images": len(table),
+        "boxes": len(table.boxes),
+        "background_images": int((np.diff(table.offsets) == 0).sum()),
+        "difficult": int(table.difficult.sum()),
+        "crowd": int(table.crowd.sum()),
+        "most_boxes_in_an_image": table.detection_limit(0),
+        "per_class": {name: {"images": n_images, "boxes": n_boxes} for name, n_images, n_boxes in rows},
+    }

@@ -1,0 +1,110 @@
+"""`detect check`: what a data set holds, and what is wrong with it."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from detect.cli import add_config_arguments
+
+if TYPE_CHECKING:
+    from detect.api.check import CheckResult
+
+_SIZE_ROWS = {
+    "width": "width",
+    "height": "height",
+    "height_over_width": "height / width",
+    "input_width": "width at the input",
+    "input_height": "height at the input",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the findings as JSON")
+    parser.add_argument("--no-sheet", action="store_true", help="skip the contact sheet, and write no folder")
+
+
+def run(args: argparse.Namespace) -> None:
+    from detect.api.check import check, with_contact_sheet
+    from detect.config import parse_overrides
+    from detect.data.problems import UnreadableData
+
+    try:
+        result = check(args.cfg, parse_overrides(args.overrides), contact_sheet=False)
+    except UnreadableData as error:
+        raise UnreadableData(error.root, error.faults, shown=len(error.faults)) from None
+    _print(result)
+    if not args.no_sheet:
+        with _without_torch():
+            result = with_contact_sheet(result)
+        print(f"Contact sheet: {result.contact_sheet}")
+    if args.json:
+        path = args.json.expanduser()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(result.to_json(), indent=1) + "\n", encoding="utf-8")
+
+
+@contextmanager
+def _without_torch() -> Iterator[None]:
+    """albumentations imports torch if it can, which takes seconds, for transforms that are not used here."""
+    blocked = sys.modules.setdefault("torch", None) is None  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if blocked:
+            del sys.modules["torch"]
+
+
+def _print(result: CheckResult) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    from detect.api.check import PERCENTILES
+    from detect.data.problems import printable
+
+    console = Console(markup=False, emoji=False, highlight=False)  # Class and file names are plain text.
+
+    def say(text: str) -> None:
+        print(text.encode(console.encoding, "backslashreplace").decode(console.encoding), flush=True)
+
+    def show(head: list[str], rows: list[list[str]]) -> None:
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+        for number, name in enumerate(head):
+            table.add_column(name, justify="right" if number else "left", overflow="fold")
+        for row in rows:
+            table.add_row(*row)
+        with console.capture() as captured:
+            console.print(table)
+        say("\n" + captured.get().rstrip("\n"))
+
+    dataset, splits = result.dataset, result.splits
+    for line in dataset.overview():
+        say(line)
+    columns = [(split, what) for split in splits for what in ("images", "boxes")]
+    rows = []
+    for name in max((table.classes for table in dataset.splits.values()), key=len):
+        counts = (splits[split]["per_class"].get(name, {}).get(what, 0) for split, what in columns)
+        rows.append([printable(name), *(f"{count:,}" for count in counts)])
+    show(["class", *(f"{split}\n{what}" for split, what in columns)], rows)
+    rows = [
+        [_SIZE_ROWS[name], *(f"{size:,.{0 if size >= 10 else 2}f}" for size in sizes.values())]
+        for name, sizes in result.box_sizes.items()
+    ]
+    show(["training boxes, in pixels", *PERCENTILES], rows)
+
+    config = result.config
+    width, height = config.data.size
+    iou, fit = config.matcher.positive_iou, "" if config.anchors.fit else " Set anchors.fit=true to use them."
+    say(f"\nAt {width}x{height} the anchors reach {result.reach:.1%} of the training objects (IoU {iou}).")
+    if result.fitted_reach is not None:
+        say(f"Anchors fitted to these boxes reach {result.fitted_reach:.1%}.{fit}")
+    for problem in dataset.problems:
+        say(f"\n{problem.message}: {problem.count:,}\n" + "\n".join(f"  {printable(file)}" for file in problem.files))
+    say("" if dataset.problems else "No problems found.")
