@@ -18,13 +18,14 @@ from detect.data.dataset import Dataset, load_dataset
 from detect.device import loader_workers, pick_device, tune_process
 from detect.engine.faults import explain_memory
 from detect.engine.logs import write_logs
-from detect.engine.run_folder import CONFIG, LAST, RESULTS, hold, new_folder, refuse_used, resume_command
+from detect.engine.run_folder import CONFIG, LAST, REPORT, RESULTS, hold, new_folder, refuse_used, resume_command
 from detect.engine.step import Stepper
 from detect.engine.team import Team, join_team
 from detect.engine.trainer import Trainer
 from detect.errors import DetectError
 from detect.files import write_atomic, write_json
 from detect.modeling.network import Network
+from detect.report.page import write_report
 from detect.terminal import console
 
 # These say where and how a run is computed. Any other key would make it another run.
@@ -194,4 +195,5 @@ def _run(
 
 def _finish(job: _Job, folder: Path, results: dict[str, Any]) -> TrainResult:
     job.team.lead(lambda: write_json(folder / RESULTS, results))
+    job.team.lead(lambda: write_report([folder], folder / REPORT))
     return TrainResult(folder, results)

@@ -40,8 +40,9 @@ def fit_anchors(objects: np.ndarray, anchors: AnchorConfig, size: tuple[int, int
 
     def quality(point: np.ndarray) -> float:
         # An object lies on average a quarter of a cell from the nearest anchor. Counting that keeps small anchors
-        # off coarse levels, and the root favours the worst-served objects.
-        return float(np.sqrt(_best_iou(objects, build(point).shapes(size), miss=0.25)).mean())
+        # off coarse levels, and the second term puts reaching every object before suiting most of them well.
+        shapes = build(point).shapes(size)
+        return float(np.mean(_best_iou(objects, shapes, miss=0.25) + 3 * _best_iou(objects, shapes, 0).clip(max=0.6)))
 
     shares = (np.argsort(np.argsort(start.ratios)) + 0.5) / len(start.ratios)
     best = np.array([0.0, 0.0, *np.quantile(np.log(objects[:, 1] / objects[:, 0]), shares)])

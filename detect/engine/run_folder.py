@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from detect.errors import DetectError
 
 CONFIG, METRICS, LAST, BEST, RESULTS = "config.yaml", "metrics.jsonl", "last.pt", "best.pt", "results.json"
+REPORT = "report.html"
 
 
 def new_folder(name: str) -> Path:
@@ -35,7 +36,7 @@ def refuse_used(folder: Path) -> None:
             f"{folder} already holds a run, and a new one never overwrites it.\n"
             f"Choose another output, or go on with that run: {resume_command(folder)}"
         )
-    ours = {CONFIG, METRICS, LAST, BEST, RESULTS, "report.html", "problems.json", "split"}
+    ours = {CONFIG, METRICS, LAST, BEST, RESULTS, REPORT, "analysis.json", "problems.json", "split"}
     if taken := sorted(name for name in ours if (folder / name).exists()):
         raise DetectError(
             f"{folder} already holds {', '.join(taken)}, which a run would overwrite. Choose another output."

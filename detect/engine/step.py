@@ -42,13 +42,12 @@ class Stepper:
         self.statistics = [] if self.frozen else [stat for layer in batch_norms(network) for stat in layer.buffers()]
         self.kept_statistics = [stat.clone() for stat in self.statistics]
         self.module: Any = self._distribute() if team.size > 1 else network
+        self._start_training()
 
     def __call__(self, parts: list[Batch], rate: float) -> StepResult:
         """Learn from this process's `parts` of one step, at `rate` times the peak learning rate."""
-        if not self.network.training or (self.frozen and self.frozen[0].training):
-            self.network.train()
-            for layer in self.frozen:
-                layer.eval()
+        if not self.network.training:  # validation has had it
+            self._start_training()
         if self.statistics:
             torch._foreach_copy_(self.kept_statistics, self.statistics)
         losses = self.backward(parts)
@@ -95,6 +94,11 @@ class Stepper:
         self.optimizer.load_state_dict(state["optimizer"])
         if state["scaler"]:  # empty if it was saved on hardware that needed none
             self.scaler.load_state_dict(state["scaler"])
+
+    def _start_training(self) -> None:
+        self.network.train()
+        for layer in self.frozen:
+            layer.eval()
 
     def _distribute(self) -> DistributedDataParallel:
         # Some timm models keep layers that their features never pass through. DDP would wait for their gradients.

@@ -23,6 +23,7 @@ from detect.engine.step import Stepper
 from detect.engine.stopping import Stopped, StopRequest, catch_stops
 from detect.engine.team import Team
 from detect.engine.validation import Validation, Validator
+from detect.report.analysis import write_analysis
 from detect.terminal import console, progress_bars
 
 MAX_VALIDATIONS = 20  # unless eval.every says otherwise
@@ -46,7 +47,6 @@ class Trainer:
         )
         self.validator = Validator(stepper.network, config, data.val, team)
         self.faults = FaultWatch(self.table, config, stepper.dtype)
-        self.last: Validation | None = None
         self.saved_at = self.state.seconds
 
     @property
@@ -129,7 +129,7 @@ class Trainer:
                 final, validation = True, self.validator(torch.float32, bars, stop.check)
         row = self._row(validation)
         if validation:
-            self.last, self.score_threshold, state.validated_at = validation, validation.score_threshold, self.progress
+            self.score_threshold, state.validated_at = validation.score_threshold, self.progress
             state.since_best += 1
             if validation.scores.map > state.best_map:
                 state.best_map, state.since_best = validation.scores.map, 0
@@ -137,6 +137,9 @@ class Trainer:
         state.epoch, state.current = state.epoch + 1, EpochTotals()
         state.history.append(row)
         if final and validation:
+            # Before the save that marks the run finished, since only here are the detections at hand.
+            found = validation.detections
+            self.team.lead(lambda: write_analysis(self.folder, self.data.val, found, self.score_threshold))
             state.results = {
                 **validation.scores.to_json(),
                 "epochs": state.epoch,

@@ -1,0 +1,169 @@
+import json
+import shutil
+
+import pytest
+import torch
+import yaml
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import detect
+from detect.checkpoint import Checkpoint
+from detect.config import load_config
+from detect.data.shapes import generate_shapes
+from detect.engine.step import Stepper
+from detect.errors import DetectError
+from detect.modeling.network import Network
+
+BOX_LOSSES = ["log_cosh", "xtanh", "xsigmoid", "smooth_l1", "l1", "mse", "giou", "diou", "ciou"]
+
+
+def rows(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+@pytest.fixture(scope="module")
+def overfit(tiny, tmp_path_factory):
+    """Overrides that learn four images by heart, and score the same four."""
+    root = tmp_path_factory.mktemp("four") / "shapes"
+    generate_shapes(root, train=4, val=0, side=64)
+    shutil.move(root / "ImageSets/Main/val.txt", root / "empty")
+    # Ten copies of each image in an epoch keep the saves few.
+    names = (root / "ImageSets/Main/train.txt").read_text().split()
+    for folder, suffix in (("Annotations", "xml"), ("JPEGImages", "jpg")):
+        for name in names:
+            for copy in range(10):
+                shutil.copy(root / folder / f"{name}.{suffix}", root / folder / f"{name}_{copy}.{suffix}")
+    (root / "ImageSets/Main/copies.txt").write_text("\n".join(f"{name}_{copy}" for name in names for copy in range(10)))
+    sources = {"data.root": root, "data.train": "ImageSets/Main/copies.txt", "data.val": "ImageSets/Main/train.txt"}
+    still = {"augment": {"flip": 0, "scale": 1, "color": 0}}
+    return {**tiny, **sources, **still, "train.epochs": 12, "train.lr": 0.01, "eval.every": 12, "model.channels": 32}
+
+
+@pytest.mark.parametrize(
+    ("classification", "box"),
+    [*(("sigmoid_focal", box) for box in BOX_LOSSES), ("softmax_ce", "log_cosh"), ("softmax_focal", "log_cosh")],
+)
+def test_overfits_a_tiny_set(overfit, tmp_path, classification, box):
+    result = detect.train(None, {**overfit, "loss.classification": classification, "loss.box": box, "output": tmp_path})
+    assert result.map > 0.95
+    assert result.results["ap75"] > 0.8
+    assert result.results["images_in_train_and_val"] == 4
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
+def test_ssd_overfits_a_padded_oblong_input_in_each_precision(overfit, tmp_path, precision, device):
+    if device.type == "cpu" and precision != "float32":
+        pytest.skip("many CPUs only emulate half precision")
+    parts = {"model.neck": "ssd", "model.head": "ssd", "anchors.kind": "ssd", "anchors.sizes": [12, 24, 48, 64]}
+    keys = {"anchors.per_cell": [4, 6, 4], "data.image_size": [96, 72], "data.resize": "pad", "train.lr": 0.003}
+    where = {"device": device.type, "train.precision": precision, "output": tmp_path}
+    assert detect.train(None, {**overfit, **parts, **keys, **where, "loss.classification": "softmax_ce"}).map > 0.9
+
+
+@pytest.fixture(scope="module")
+def run(tiny, tmp_path_factory):
+    return detect.train(None, {**tiny, "train.epochs": 10, "output": tmp_path_factory.mktemp("run")})
+
+
+def test_the_run_folder(run):
+    names = {path.name for path in run.output.iterdir()}
+    assert {"config.yaml", "metrics.jsonl", "last.pt", "best.pt", "results.json", "report.html"} <= names
+    history = rows(run.output)
+    assert [row["epoch"] for row in history] == list(range(1, 11))
+    assert all(row["val_loss"] > 0 for row in history)
+    assert json.loads((run.output / "results.json").read_text())["map"] == history[-1]["map"] == run.map > 0
+    curve = EventAccumulator(str(run.output)).Reload().Scalars("map")
+    assert [point.value for point in curve] == pytest.approx([row["map"] for row in history])
+
+
+def test_eval_repeats_the_final_score_and_its_files_do_too(run, tiny, tmp_path):
+    assert detect.evaluate(run.output / "last.pt", {"device": "cpu"}, save_detections=tmp_path / "out").map == run.map
+    again = detect.evaluate(
+        detections=tmp_path / "out", overrides={"data.root": tiny["data.root"], "eval.metric": "voc12"}
+    )
+    assert again.map == pytest.approx(run.map, abs=1e-3)
+
+
+def test_the_stored_config_repeats_the_run_and_another_seed_does_not(run, tmp_path):
+    weights = Checkpoint.load(run.output / "last.pt").model
+    for seed in (0, 1):
+        again = detect.train(run.output / "config.yaml", {"output": tmp_path / str(seed), "seed": seed})
+        other = Checkpoint.load(again.output / "last.pt").model
+        assert all(torch.equal(weights[key], other[key]) for key in weights) == (seed == 0)
+
+
+def test_a_new_run_never_overwrites(run, tiny, tmp_path, monkeypatch):
+    with pytest.raises(DetectError, match="already holds a run"):
+        detect.train(None, {**tiny, "output": run.output})
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "config.yaml").write_text("mine")
+    with pytest.raises(DetectError, match="would overwrite"):
+        detect.train(None, {**tiny, "output": "."})
+    folders = [detect.train(None, {**tiny, "train.epochs": 1}).output.as_posix() for _ in range(2)]
+    assert folders == ["runs/shapes", "runs/shapes-2"]
+
+
+def test_init_takes_the_architecture_and_the_weights(run, tiny, tmp_path):
+    keys = {key: value for key, value in tiny.items() if not key.startswith(("model.", "anchors."))}
+    keys |= {"model.init": run.output / "last.pt", "train.epochs": 1, "train.lr": 1e-9, "train.freeze_norm": True}
+    assert detect.train(None, {**keys, "output": tmp_path / "a"}).map == pytest.approx(run.map, abs=1e-3)
+    with pytest.raises(DetectError, match="another architecture"):
+        detect.train(None, {**keys, "model.channels": 32, "output": tmp_path / "b"})
+
+
+def test_badly_matched_anchors_are_fitted_and_stored(tiny, tmp_path, capsys):
+    detect.train(None, {**tiny, "anchors.sizes": [100, 200, 400], "train.epochs": 1, "output": tmp_path})
+    assert "Fitted" in capsys.readouterr().out
+    sizes = Checkpoint.load(tmp_path / "best.pt").config["anchors"]["sizes"]
+    assert sizes[0] < 25
+    assert yaml.safe_load((tmp_path / "config.yaml").read_text())["anchors"]["sizes"] == sizes
+
+
+def test_early_stopping(tiny, tmp_path):
+    keys = {"train.epochs": 15, "train.patience": 2, "train.lr": 1e-12, "train.freeze_norm": True}
+    result = detect.train(None, {**tiny, **keys, "train.precision": "float32", "output": tmp_path})
+    assert result.results["epochs"] == len(rows(tmp_path)) == 3
+
+
+def test_an_image_that_breaks_in_mid_run_is_skipped_in_training_and_an_error_in_scoring(
+    tiny, tmp_path, monkeypatch, capsys
+):
+    step = Stepper.__call__
+    for split in ("train", "val"):
+        root = shutil.copytree(tiny["data.root"], tmp_path / split)
+        victim = root / f"JPEGImages/{split}_0003.jpg"
+        monkeypatch.setattr(Stepper, "__call__", lambda *args, path=victim: (path.write_bytes(b""), step(*args))[1])
+        keys = {**tiny, "data.root": root, "output": tmp_path / f"{split}_run"}
+        if split == "train":
+            assert detect.train(None, keys).results["epochs"] == 3
+            assert capsys.readouterr().out.count(victim.name) == 1
+        else:
+            with pytest.raises(DetectError, match=victim.name):
+                detect.train(None, keys)
+
+
+def test_a_run_that_diverges_stops_with_the_cause_and_finite_checkpoints(tiny, tmp_path):
+    keys = {"train.optimizer": "sgd", "train.lr": 1e12, "train.clip_grad_norm": None, "train.epochs": 10}
+    with pytest.raises(DetectError, match=r"(?s)loss was not finite.*train_\d+\.jpg.*train\.lr"):
+        detect.train(None, {**tiny, **keys, "output": tmp_path})
+    assert sum(row["skipped_steps"] for row in rows(tmp_path)) > 10
+    for name in ("last.pt", "best.pt"):
+        assert all(value.isfinite().all() for value in Checkpoint.load(tmp_path / name).model.values())
+
+
+def test_running_out_of_memory_names_the_keys(tiny, tmp_path, monkeypatch, device):
+    monkeypatch.setattr(Network, "forward", lambda _, images: images.new_empty(2**60))
+    with pytest.raises(DetectError, match=r"Out of memory.*train\.accumulate.*data\.image_size"):
+        detect.train(None, {**tiny, "device": device.type, "output": tmp_path})
+
+
+@pytest.mark.parametrize("recipe", ["voc_retinanet_r50.yaml", "coco_retinanet_r50.yaml", "voc_ssd300.yaml"])
+def test_the_papers_recipes_take_a_few_steps(recipe, tmp_path, device):
+    generate_shapes(tmp_path / "data", train=4, val=2)
+    keys = {"data.root": tmp_path / "data", "model.pretrained": False, "train.batch_size": 2, "train.epochs": 1}
+    if device.type == "cpu" and "ssd" not in recipe:
+        keys["data.image_size"] = [160, 96]
+    result = detect.train(recipe, {**keys, "device": device.type, "data.workers": 0, "output": tmp_path / "run"})
+    [row] = rows(result.output)
+    assert (row["step"], row["skipped_steps"], row["metric"]) == (2, 0, load_config(recipe).eval.metric)
+    assert row["loss"] > 0

@@ -1,0 +1,121 @@
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+import torch.multiprocessing
+
+from detect.build import build_network
+from detect.config import load_config
+from detect.data.loader import Batch
+from detect.engine.schedule import default_epochs, rate_factor
+from detect.engine.step import Stepper
+from detect.engine.team import Team
+from detect.objects import Objects
+
+CPU = torch.device("cpu")
+
+
+def make_stepper(keys, team=None, device=CPU):
+    torch.manual_seed(0)
+    config = load_config(overrides={"train.precision": "float32", **keys})
+    return Stepper(build_network(config, ["a", "b"]), config, device, team or Team())
+
+
+def batch(indices):
+    """Part of a fixed batch of five, of which the last two have no objects."""
+    images = torch.randint(256, (5, 64, 64, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    boxes = [np.array([[5, 8, 30, 28], [20, 20, 60, 50]][:count]).reshape(-1, 4) for count in (2, 1, 2, 0, 0)]
+    chosen = [boxes[index] for index in indices]
+    return Batch(images[indices], Objects.gather(chosen, [np.arange(len(each)) for each in chosen]), indices, [])
+
+
+def gradients(stepper, parts):
+    stepper.backward([batch(part) for part in parts])
+    return torch.cat([weight.grad.flatten() for weight in stepper.weights]).cpu()
+
+
+def frozen_keys(tiny):
+    return [
+        {**tiny, "train.freeze_norm": True, "loss.classification": name} for name in ("sigmoid_focal", "softmax_ce")
+    ]
+
+
+def assert_same(ours, plain):
+    assert plain.norm() > 0.1
+    assert (ours - plain).norm() < 1e-5 * plain.norm()
+
+
+def test_accumulation_gives_the_plain_gradient(tiny, device):
+    for keys in frozen_keys(tiny):
+        with torch.backends.cudnn.flags(enabled=False):
+            plain = gradients(make_stepper(keys, device=device), [[0, 1, 2, 3, 4]])
+            assert_same(gradients(make_stepper(keys, device=device), [[0, 1], [2], [3, 4]]), plain)
+
+
+def _process(rank, folder, settings):
+    dist.init_process_group("gloo", init_method=(folder / "meeting").as_uri(), rank=rank, world_size=2)
+    splits = [[[0, 1, 2]], [[0], [1, 2]]] if rank == 0 else [[[3, 4]], [[3], [4]]]
+    results = [[gradients(make_stepper(keys, Team(rank, 2)), parts) for parts in splits] for keys in settings]
+    torch.save(results, folder / f"{rank}.pt")
+    dist.destroy_process_group()
+
+
+def test_two_processes_give_the_plain_gradient_when_one_has_no_objects(tiny, tmp_path):
+    torch.multiprocessing.spawn(_process, (tmp_path, frozen_keys(tiny)), nprocs=2)
+    for rank in (0, 1):
+        for keys, results in zip(frozen_keys(tiny), torch.load(tmp_path / f"{rank}.pt"), strict=True):
+            for result in results:
+                assert_same(result, gradients(make_stepper(keys), [[0, 1, 2, 3, 4]]))
+
+
+@pytest.mark.parametrize("fault", ["classification loss", "box loss", "gradient"])
+def test_a_non_finite_step_changes_nothing(tiny, fault, device):
+    stepper = make_stepper(tiny, device=device)
+    network = stepper.network
+    assert stepper([batch([0, 1])], 1.0).fault is None
+    before = {key: value.clone() for key, value in network.state_dict().items()}
+    if fault == "gradient":
+        hook = stepper.weights[0].register_hook(lambda grad: grad * torch.inf)
+    else:
+        layer = network.box_head if fault == "box loss" else network.backbone.body.conv1
+        hook = layer.register_forward_hook(lambda _, __, output: output * torch.nan)
+    assert stepper([batch([1, 2])], 1.0).fault == fault
+    assert all(torch.equal(value, before[key]) for key, value in network.state_dict().items())
+    hook.remove()
+    assert stepper([batch([1, 2])], 1.0).fault is None
+    assert all(value.isfinite().all() for value in network.state_dict().values())
+
+
+def test_frozen_norm_stays_as_it_was(tiny):
+    stepper = make_stepper({**tiny, "train.freeze_norm": True})
+    body = stepper.network.eval().backbone.body  # as validation leaves it
+    before = {key: value.clone() for key, value in body.state_dict().items()}
+    stepper([batch([0, 1])], 1.0)
+    changed = {key for key, value in body.state_dict().items() if not torch.equal(value, before[key])}
+    assert changed
+    assert all(before[key].ndim == 4 for key in changed)
+
+
+def test_clipping_bounds_the_step(tiny):
+    keys = {"train.optimizer": "sgd", "train.lr": 1, "train.weight_decay": 0, "train.clip_grad_norm": 0.01}
+    stepper = make_stepper({**tiny, **keys})
+    before = torch.cat([weight.detach().flatten() for weight in stepper.weights])
+    stepper([batch([0, 1])], 1.0)
+    after = torch.cat([weight.detach().flatten() for weight in stepper.weights])
+    assert (after - before).norm() == pytest.approx(0.01, rel=1e-2)
+
+
+def test_only_a_pretrained_backbone_learns_more_slowly(tiny):
+    for pretrained, rates in [(False, {0.005}), (True, {0.005, 0.0005})]:
+        groups = make_stepper({**tiny, "model.pretrained": pretrained}).optimizer.param_groups
+        assert {group["peak_lr"] for group in groups} == rates
+
+
+def test_schedules():
+    train = load_config().train
+    assert rate_factor(train, 9, 0) == pytest.approx(0.1)
+    assert rate_factor(train, 5000, 0.5) == pytest.approx(0.5)
+    assert rate_factor(train, 3, 0.1) > 0.95  # a short run is not all warm-up
+    step = train.model_copy(update={"schedule": "step"})
+    assert [rate_factor(step, 999, at) for at in (0.5, 0.7, 0.9)] == pytest.approx([1, 0.1, 0.01])
+    assert (default_epochs(4), default_epochs(4000)) == (200, 24)

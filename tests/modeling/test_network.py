@@ -1,0 +1,114 @@
+import itertools
+
+import numpy as np
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+
+from detect.build import build_criterion, build_network, build_postprocess
+from detect.config import load_config
+from detect.errors import DetectError
+from detect.modeling.transfer import transfer_weights
+from detect.objects import Objects
+
+SCHEMES = ["sigmoid_focal", "softmax_ce", "softmax_focal"]
+CLASSES = ["a", "b", "c"]
+
+
+def small(**keys):
+    base = {"model.backbone": "test_resnet", "model.channels": 16, "data.image_size": [96, 70]}
+    return load_config(overrides={**base, **{key.replace("__", "."): value for key, value in keys.items()}})
+
+
+def objects(count):
+    boxes = [np.array([[10, 10, 50, 40]] * count).reshape(-1, 4), np.zeros((0, 4))]
+    return Objects.gather(boxes, [np.full(count, 2), np.zeros(0)])
+
+
+@pytest.mark.parametrize(
+    ("scheme", "neck", "head", "kind"),
+    list(itertools.product(SCHEMES, ["fpn", "ssd"], ["retinanet", "ssd"], ["retinanet", "ssd"])),
+)
+def test_every_combination_of_parts_with_and_without_objects(scheme, neck, head, kind):
+    config = small(loss__classification=scheme, model__neck=neck, model__head=head, anchors__kind=kind)
+    network, criterion = build_network(config, CLASSES), build_criterion(config, CLASSES)
+    for count in (0, 1):
+        logits, deltas = network(torch.randint(256, (2, 3, 70, 96), dtype=torch.uint8))
+        assert logits.shape == (2, len(network.anchors), 3 if scheme == "sigmoid_focal" else 4)
+        assert deltas.shape == (2, len(network.anchors), 4)
+        targets = criterion.assign(network.anchors, objects(count))
+        assert set(targets.classes[targets.classes > 0].tolist()) == ({3} if count else set())
+        losses = criterion(logits, deltas, targets)
+        assert losses[0] > 0
+        assert (losses[1] > 0) == bool(count)
+        # Several processes wait for a gradient on every weight, objects or not.
+        assert all(grad.isfinite().all() for grad in torch.autograd.grad(losses.sum(), list(network.parameters())))
+    found = build_postprocess(config.replace("eval", score_threshold=0.99))(network, logits, deltas, [(9, 9)] * 2)
+    assert [each.boxes.shape for each in found] == [(0, 4)] * 2
+
+
+@pytest.mark.parametrize("box", ["log_cosh", "xtanh", "xsigmoid", "smooth_l1", "l1", "mse", "giou", "diou", "ciou"])
+def test_each_box_loss_is_zero_with_no_objects_and_for_perfect_boxes(box):
+    criterion = build_criterion(small(loss__box=box), CLASSES)
+    anchors = torch.tensor([[12.0, 8, 48, 44], [60, 60, 70, 70]])
+    deltas = torch.ones(2, 2, 4)
+    assert criterion(torch.zeros(2, 2, 3), deltas, criterion.assign(anchors, objects(0)))[1] == 0
+    targets = criterion.assign(anchors, objects(1))
+    assert criterion(torch.zeros(2, 2, 3), deltas, targets)[1] > 0.1
+    deltas[0, 0] = criterion.box_loss.coder.encode(objects(1).boxes[0], anchors[0])
+    assert criterion(torch.zeros(2, 2, 3), deltas, targets)[1] == pytest.approx(0, abs=1e-5)
+
+
+@pytest.mark.parametrize(("scheme", "each"), [("sigmoid_focal", 0.01), ("softmax_ce", 0.01 / 3)])
+def test_the_prior(scheme, each):
+    scheme = build_network(small(loss__classification=scheme), CLASSES).scheme
+    assert scheme.scores(scheme.prior_bias()).tolist() == pytest.approx([each] * 3)
+
+
+def test_class_weights_go_by_name():
+    anchors, deltas = torch.tensor([[10.0, 10, 50, 40]]), torch.zeros(2, 1, 4)
+    logits = torch.tensor([[[-30.0, -30, 0]], [[-30, -30, -30]]])
+
+    def loss(weights):
+        criterion = build_criterion(small(loss__class_weights=weights), CLASSES)
+        return criterion(logits, deltas, criterion.assign(anchors, objects(1)))[0].item()
+
+    assert loss({"c": 3}) == pytest.approx(3 * loss({}))
+    assert loss({"a": 3}) == pytest.approx(loss({}))
+    with pytest.raises(DetectError, match="'cc'.*Did you mean 'c'"):
+        loss({"cc": 3})
+
+
+@pytest.mark.parametrize("name", ["swin_tiny_patch4_window7_224", "test_convnext", "test_efficientnet"])
+def test_unusual_backbones(name):
+    network = build_network(small(model__backbone=name, data__image_size=[128, 96]), CLASSES)
+    assert network.level_sizes[:3] == [16 * 12 * 9, 8 * 6 * 9, 4 * 3 * 9]
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("resnet81", "Did you mean 'resnet"), ("test_vit", "strides"), ("hf-hub:a/b", "not a timm")]
+)
+def test_unusable_backbones(name, message):
+    with pytest.raises(DetectError, match=message):
+        build_network(small(model__backbone=name), CLASSES)
+
+
+def test_backbone_weights_from_a_file(tmp_path):
+    weights = timm.create_model("test_resnet").state_dict()
+    save_file(weights, tmp_path / "w.safetensors")
+    network = build_network(small(model__backbone_weights=tmp_path / "w.safetensors"), CLASSES, pretrained=True)
+    assert torch.equal(network.backbone.body.layer4[0].conv1.weight, weights["layer4.0.conv1.weight"])
+
+
+@pytest.mark.parametrize("scheme", ["sigmoid_focal", "softmax_ce"])
+@pytest.mark.parametrize("head", ["retinanet", "ssd"])
+def test_classes_of_the_same_name_keep_their_outputs(scheme, head):
+    config = small(loss__classification=scheme, model__head=head)
+    old, new = build_network(config, CLASSES).eval(), build_network(config, ["C", "new"]).eval()
+    assert transfer_weights(new, old.state_dict(), old.scheme) == ["C"]
+    images = torch.rand(1, 3, 70, 96) * 255
+    (old_logits, old_deltas), (logits, deltas) = old(images), new(images)
+    torch.testing.assert_close(logits[..., -2], old_logits[..., -1])
+    torch.testing.assert_close(deltas, old_deltas)
+    assert not torch.allclose(logits[..., -1], old_logits[..., -2])
