@@ -1,0 +1,116 @@
+"""report.html: one self-contained page, with no scripts, on one run or on several side by side."""
+
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+
+from detect.errors import DetectError
+from detect.files import write_atomic
+from detect.report.analysis import RECALLS, ClassFigures
+from detect.report.charts import Chart, Line, known, line_chart
+from detect.report.mistakes import FALSE_KINDS, KINDS
+from detect.report.runs import Run, read_runs
+
+REPORT = "report.html"
+MOST_PR_CURVES = 100
+
+
+class Tally(NamedTuple):
+    """Counts at a run's score threshold, for one class or for all."""
+
+    objects: int
+    hits: int
+    mistakes: dict[str, int]
+
+    @staticmethod
+    def of(classes: Sequence[ClassFigures]) -> "Tally":
+        mistakes = {kind: sum(each.mistakes.get(kind, 0) for each in classes) for kind in KINDS}
+        return Tally(sum(each.objects for each in classes), sum(each.hits for each in classes), mistakes)
+
+    @property
+    def detections(self) -> int:
+        return self.hits + sum(self.mistakes[kind] for kind in FALSE_KINDS)
+
+    @property
+    def precision(self) -> float | None:
+        return self.hits / self.detections if self.detections else None
+
+    @property
+    def recall(self) -> float | None:
+        return self.hits / self.objects if self.objects else None
+
+    @property
+    def f1(self) -> float | None:
+        return 2 * self.hits / (self.detections + self.objects) if self.objects else None
+
+
+def write_report(folders: Sequence[Path], out: Path) -> None:
+    """Write the page on the runs in `folders` to `out`. An unfinished run shows what it has so far."""
+    if not folders:
+        raise DetectError("Name at least one run folder.")
+    runs = read_runs(folders)
+    figures = [{each.name: each for each in run.analysis.classes} if run.analysis else {} for run in runs]
+    scored = [run.results.per_class for run in runs if run.results]
+    classes = list(dict.fromkeys(name for names in [*scored, *figures] for name in names))
+    keys = list(dict.fromkeys(key for run in runs for key in run.settings))
+    page = _template().render(
+        runs=runs,
+        keys=keys,
+        differing=[key for key in keys if len({run.settings.get(key) for run in runs}) > 1],
+        curves=_curves(runs),
+        classes=classes,
+        totals=[Tally.of(run.analysis.classes) if run.analysis else None for run in runs],
+        tallies=[{name: Tally.of([each]) for name, each in run.items()} for run in figures],
+        pr_curves=_pr_curves(classes, figures),
+        most_pr_curves=MOST_PR_CURVES,
+        kinds=KINDS,
+    )
+    write_atomic(out, page)
+
+
+@cache
+def _template() -> jinja2.Template:
+    # Escaping is automatic and nothing is ever marked safe, so a user's text cannot become markup.
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("detect.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters["percent"] = lambda value: "–" if value is None else f"{100 * value:.1f}"
+    return pages.get_template("page.html")
+
+
+def _curves(runs: list[Run]) -> list[Chart]:
+    def lines(key: str, scale: float = 1, dashed: bool = False) -> list[Line]:
+        series = [known((row.epoch, getattr(row, key)) for row in run.history) for run in runs]
+        return [Line(index, [(x, y * scale) for x, y in points], dashed) for index, points in enumerate(series)]
+
+    return [
+        line_chart("Validation mAP, %", lines("map", 100)),
+        line_chart("Classification loss", lines("class_loss") + lines("val_class_loss", dashed=True)),
+        line_chart("Box loss", lines("box_loss") + lines("val_box_loss", dashed=True)),
+    ]
+
+
+def _pr_curves(classes: list[str], figures: list[dict[str, ClassFigures]]) -> list[Chart]:
+    """A chart for each class with objects, with a line for each run. If there are too many, the weakest stay."""
+    curves = {
+        name: {index: run[name].precisions for index, run in enumerate(figures) if name in run and run[name].precisions}
+        for name in classes
+    }
+    names = [name for name in classes if curves[name]]
+    shown = set(sorted(names, key=lambda name: min(map(sum, curves[name].values())))[:MOST_PR_CURVES])
+    return [
+        line_chart(
+            name,
+            [Line(index, list(zip(RECALLS.tolist(), curve, strict=False))) for index, curve in curves[name].items()],
+            unit_square=True,
+        )
+        for name in names
+        if name in shown
+    ]
