@@ -47,9 +47,7 @@ def check(
     """Read a data set as training would, and describe it. Only the contact sheet writes anything."""
     config = load_config(cfg, overrides)
     data = config.data
-    if data.root is None:
-        raise DetectError("Name the data set's folder: detect check data.root=FOLDER")
-    dataset = load_dataset(data.root, data.train, data.val, seed=config.seed, format=getattr(data, "format", "auto"))
+    dataset = load_dataset(data.folder, data.train, data.val, seed=config.seed, format=data.format)
     tables = dataset.used()
     objects = object_shapes(tables["train"], _resize(config))
     sides = (tables["train"].boxes[:, 2:] - tables["train"].boxes[:, :2]).T

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,6 +33,7 @@ def run(args: argparse.Namespace) -> None:
     from detect.api.check import check, with_contact_sheet
     from detect.config import parse_overrides
     from detect.data.problems import UnreadableData
+    from detect.files import write_json
 
     try:
         result = check(args.cfg, parse_overrides(args.overrides), contact_sheet=False)
@@ -45,9 +45,7 @@ def run(args: argparse.Namespace) -> None:
             result = with_contact_sheet(result)
         print(f"Contact sheet: {result.contact_sheet}")
     if args.json:
-        path = args.json.expanduser()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(result.to_json(), indent=1) + "\n", encoding="utf-8")
+        write_json(args.json.expanduser(), result.to_json())
 
 
 @contextmanager
@@ -63,13 +61,11 @@ def _without_torch() -> Iterator[None]:
 
 def _print(result: CheckResult) -> None:
     from rich import box
-    from rich.console import Console
     from rich.table import Table
 
     from detect.api.check import PERCENTILES
     from detect.data.problems import printable
-
-    console = Console(markup=False, emoji=False, highlight=False)  # Class and file names are plain text.
+    from detect.terminal import console
 
     def say(text: str) -> None:
         print(text.encode(console.encoding, "backslashreplace").decode(console.encoding), flush=True)
@@ -81,7 +77,7 @@ def _print(result: CheckResult) -> None:
         for row in rows:
             table.add_row(*row)
         with console.capture() as captured:
-            console.print(table)
+            console.print(table, soft_wrap=False)
         say("\n" + captured.get().rstrip("\n"))
 
     dataset, splits = result.dataset, result.splits

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from detect.data.limits import MAX_CLASSES
-from detect.data.problems import Findings
+from detect.data.problems import Findings, printable
 from detect.data.table import AnnotationTable
 from detect.errors import DetectError
 
@@ -61,4 +61,5 @@ def class_counts(table: AnnotationTable) -> np.ndarray:
 
 
 def _tidy(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).split())
+    words = unicodedata.normalize("NFC", name).split()
+    return printable(" ".join(words).replace("\0", "").strip())

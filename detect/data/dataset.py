@@ -1,6 +1,5 @@
 """A data set from its folder: the splits as tables with one list of classes, and what was wrong with it."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from detect.data.splits import also_in, choose_validation
 from detect.data.table import AnnotationTable, concatenate
 from detect.data.tree import Tree, normal
 from detect.errors import DetectError, suggest
+from detect.files import write_atomic, write_json
 from detect.images import IMAGE_SUFFIXES
 
 _CLASSES_IN_A_LINE = 20
@@ -62,16 +62,12 @@ class Dataset:
 
     def save(self, run_folder: Path) -> None:
         """Write problems.json, and split/train.txt and split/val.txt if the split was made here."""
-        run_folder.mkdir(parents=True, exist_ok=True)
-        problems = json.dumps([problem.to_json() for problem in self.problems], indent=1, ensure_ascii=False)
-        files = {"problems.json": problems}
+        write_json(run_folder / "problems.json", [problem.to_json() for problem in self.problems])
         if self.split_seed is not None:
-            (run_folder / "split").mkdir(exist_ok=True)
             relative = Findings(self.root).relative
             for name in ("train", "val"):
-                files[f"split/{name}.txt"] = "\n".join(map(relative, self.splits[name].paths.tolist()))
-        for name, text in files.items():
-            (run_folder / name).write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
+                lines = (f"{relative(path)}\n" for path in self.splits[name].paths.tolist())
+                write_atomic(run_folder / "split" / f"{name}.txt", "".join(lines))
 
 
 def load_dataset(
@@ -199,7 +195,7 @@ def _load(reader: SourceReader, train_names: Sequence[str], val_names: Sequence[
     if val is None:
         train, val = _split(train, seed, root)
 
-    shared = np.flatnonzero(also_in(val, train)) if reader.open_images and not made else np.zeros(0, int)
+    shared = np.flatnonzero(also_in(val, train)) if reader.open_images else np.zeros(0, int)
     findings.count("shared_image", (val.paths[index] for index in shared))
     in_train, in_val = class_counts(train) > 0, class_counts(val) > 0
     findings.count("class_not_in_train", (classes[index] for index in np.flatnonzero(in_val & ~in_train)))
@@ -209,13 +205,14 @@ def _load(reader: SourceReader, train_names: Sequence[str], val_names: Sequence[
 
 
 def _split(table: AnnotationTable, seed: int, root: Path) -> tuple[AnnotationTable, AnnotationTable]:
-    chosen = choose_validation(table, seed)
-    if not np.diff(table.offsets)[chosen].any():
-        raise DetectError(
-            f"{root} has too few labelled images to set some aside for validation: no class is in two of them.\n"
-            "Label more, or name validation data with data.val."
-        )
-    return table.select(~chosen), table.select(chosen)
+    for copies_together in (True, False):  # If nearly all are copies of one image, they must be parted, and counted.
+        chosen = choose_validation(table, seed, copies_together)
+        if np.diff(table.offsets)[chosen].any():
+            return table.select(~chosen), table.select(chosen)
+    raise DetectError(
+        f"{root} has too few labelled images to set some aside for validation: no class is in two of them.\n"
+        "Label more, or name validation data with data.val."
+    )
 
 
 def _layout_around(reader: SourceReader, train: list[Path]) -> Layout:

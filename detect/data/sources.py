@@ -52,7 +52,9 @@ class SourceReader:
             return self._labels(files[0])
         if source.suffix.lower() == ".json":
             self.formats.append("coco")
-            return [read_coco(source, self.tree, self.findings, self.open_images)]
+            with self.findings.reading(str(source)):
+                return [read_coco(source, self.tree, self.findings, self.open_images)]
+            return []
         if source.suffix.lower() in (".yaml", ".yml", ".xml", ".zip", *IMAGE_SUFFIXES):
             raise ValueError("a source is a VOC split file, a list of images, a COCO JSON file or a folder.")
         lines = [line.strip() for line in read_text(source, MAX_LIST_BYTES).splitlines()]

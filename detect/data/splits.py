@@ -62,19 +62,20 @@ def also_in(table: AnnotationTable, other: AnnotationTable) -> np.ndarray:
     return found[: len(table)]
 
 
-def choose_validation(table: AnnotationTable, seed: int) -> np.ndarray:
+def choose_validation(table: AnnotationTable, seed: int, copies_together: bool) -> np.ndarray:
     """[N] a mask of about a fifth of the images, with each class on both sides where it can be.
 
-    It depends on the seed, the stems and the labels only. Copies of one photo stay on one side.
+    It depends on the seed and the data only, not on the folder or the format.
     """
     paths = table.paths.tolist()
-    # Roboflow names the augmented copies of a photo STEM.rf.HASH.
-    keys = [stem_of(path).partition(".rf.")[0] for path in paths]
-    repeats = Counter(map(stem_of, paths))
+    keys = [stem_of(path) for path in paths]
+    repeats = Counter(keys)
     keys = [f"{key}/{table.name(i)}" if repeats[key] > 1 else key for i, key in enumerate(keys)]
-    for group in same_images(paths) if all(Path(path).is_file() for path in paths) else ():
-        for index in group:
-            keys[index] = keys[group[0]]
+    if copies_together:
+        keys = [key.partition(".rf.")[0] for key in keys]  # Roboflow names its augmented copies STEM.rf.HASH.
+        for group in same_images(paths) if all(Path(path).is_file() for path in paths) else ():
+            for index in group:
+                keys[index] = keys[group[0]]
     members = defaultdict(list)
     for index, key in enumerate(keys):
         members[key].append(index)
@@ -93,9 +94,10 @@ def choose_validation(table: AnnotationTable, seed: int) -> np.ndarray:
     chosen = np.zeros(len(table), bool)
 
     def take(number: int) -> bool:
-        if chosen[units[number][0]] or any(left[label] == 1 for label in held[number]):
+        unit = units[number]
+        if chosen[unit[0]] or 2 * len(unit) > len(table) or any(left[label] == 1 for label in held[number]):
             return False
-        chosen[units[number]] = True
+        chosen[unit] = True
         for label in held[number]:
             left[label] -= 1
         return True

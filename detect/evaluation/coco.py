@@ -83,7 +83,7 @@ def _near_objects(truth: AnnotationTable, found: Detections, least: float) -> di
 class _Evaluator(COCOeval):
     """COCOeval, with the same matching done over the overlapping pairs alone where an image is crowded.
 
-    One image of 10,000 objects would otherwise take most of an hour.
+    One image of 10,000 objects would otherwise take billions of steps.
     """
 
     near: dict[int, list[tuple[float, int]]]

@@ -16,6 +16,7 @@ from detect.data.table import AnnotationTable
 from detect.data.tree import stem_of
 from detect.errors import DetectError
 from detect.evaluation.results import Detections, to_xywh
+from detect.files import write_atomic
 
 _OWN_PREFIX = "comp4_det_test_"
 
@@ -52,15 +53,7 @@ def read_detections(path: Path, truth: AnnotationTable) -> Detections:
 def write_detections(path: Path, truth: AnnotationTable, found: Detections) -> None:
     """Write a COCO results file if `path` ends in .json, and otherwise a folder with a comp4 file for each class."""
     path = Path(path).expanduser()
-    try:
-        if path.suffix.lower() == ".json":
-            path.parent.mkdir(parents=True, exist_ok=True)
-            _write_results(path, truth, found)
-        else:
-            path.mkdir(parents=True, exist_ok=True)
-            _write_comp4(path, truth, found)
-    except OSError as error:
-        raise DetectError(f"Cannot write the detections to {path}: {error.strerror}.") from None
+    (_write_results if path.suffix.lower() == ".json" else _write_comp4)(path, truth, found)
 
 
 def _image_index(truth: AnnotationTable) -> dict[str, int]:
@@ -145,7 +138,7 @@ def _write_comp4(folder: Path, truth: AnnotationTable, found: Detections) -> Non
         values = np.column_stack([part.scores, part.boxes.astype(np.float64) + [1, 1, 0, 0]]).tolist()
         lines = (f"{names[image]} {' '.join(map(repr, row))}\n" for image, row in zip(part.images, values, strict=True))
         safe = re.sub(r'[\x00-\x1f%/\\:*?"<>|]', lambda found: quote(found[0], safe=""), class_name)
-        (folder / f"{_OWN_PREFIX}{safe}.txt").write_text("".join(lines), encoding="utf-8", errors="replace")
+        write_atomic(folder / f"{_OWN_PREFIX}{safe}.txt", "".join(lines))
 
 
 def _category_ids(truth: AnnotationTable) -> list[int | str]:
@@ -181,4 +174,4 @@ def _write_results(file: Path, truth: AnnotationTable, found: Detections) -> Non
         _Result(names[image], ids[label], box, score, truth.classes[label])
         for image, label, box, score in zip(*(column.tolist() for column in columns), strict=True)
     ]
-    file.write_bytes(msgspec.json.encode(rows))
+    write_atomic(file, msgspec.json.encode(rows))

@@ -54,4 +54,4 @@ def test_every_fault_is_listed_with_status_2(tmp_path, capsys):
     assert main(["check", f"data.root={tmp_path}"]) == 2
     assert capsys.readouterr().err.count("malformed XML") == 120
     assert main(["check"]) == 2
-    assert "data.root=FOLDER" in capsys.readouterr().err
+    assert "data.root" in capsys.readouterr().err

@@ -217,6 +217,14 @@ def test_a_made_split(tmp_path):
     assert json.loads((tmp_path / "run/problems.json").read_text())[0]["files"] == ["once"]
 
 
+def test_copies_of_one_image_are_parted_as_a_last_resort_and_counted(tmp_path):
+    voc(tmp_path, {str(number): TRAIN["a"] for number in range(10)})
+    for number in range(1, 10):
+        write(tmp_path / f"{number}.jpg", (tmp_path / "0.jpg").read_bytes())
+    data = load_dataset(tmp_path)
+    assert (len(data.train), len(data.val), data.shared_images) == (8, 2, 2)
+
+
 def test_too_few_images_to_split(tmp_path):
     voc(tmp_path, {"a": TRAIN["a"], "b": []})
     with pytest.raises(DetectError, match="too few labelled images"):

@@ -59,7 +59,8 @@ def decode_json(path: Path, shape: type[T], what: str) -> T:
     except msgspec.ValidationError as error:
         raise ValueError(f"not {what}: {error}.") from None
     except (msgspec.DecodeError, RecursionError) as error:
-        raise ValueError(f"malformed JSON ({error}).") from None
+        cause = str(error).removeprefix("JSON is malformed: ")
+        raise ValueError(f"malformed JSON: {cause}. JSON has no NaN, comments or trailing commas.") from None
 
 
 def id_text(value: Id) -> str:
@@ -69,6 +70,9 @@ def id_text(value: Id) -> str:
 
 def look_up(ids: list[Id], index: dict[str, int]) -> np.ndarray:
     """[len(ids)] each id's place in `index`, or -1."""
+    if set(map(type, ids)) == {int} and (numbers := np.array(ids)).dtype.kind == "i":  # Sorting beats hashing.
+        distinct, inverse = np.unique(numbers, return_inverse=True)
+        return np.array([index.get(str(value), -1) for value in distinct.tolist()], np.int64)[inverse]
     places = {value: index.get(id_text(value), -1) for value in set(ids)}
     return np.fromiter(map(places.__getitem__, ids), np.int64, len(ids))
 
@@ -96,6 +100,8 @@ def read_coco(path: Path, tree: Tree, findings: Findings, open_images: bool) -> 
 
     used = [row.category_id for row in rows]
     categories = _without_parent(file.categories, {id_text(value) for value in set(used)})
+    if blank := [category.id for category in categories if not id_text(category.name).strip()]:
+        raise ValueError(f"the category with id {blank[0]} has an empty name.")
     labels = look_up(used, {id_text(category.id): i for i, category in enumerate(categories)})
     if (labels < 0).any():
         raise ValueError(f"an annotation has category_id {used[labels.argmin()]}, which is not among the categories.")

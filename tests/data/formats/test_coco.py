@@ -110,3 +110,5 @@ def test_faults(tmp_path, text, cause):
     write(tmp_path / "a.json", text)
     with pytest.raises(DetectError, match=f"a.json: .*{cause}"):
         load_split(tmp_path, ["a.json"], open_images=False)
+    with pytest.raises(DetectError, match=f"a.json: .*{cause}"):
+        whole(tmp_path, open_images=False)
