@@ -1,0 +1,76 @@
+"""`detect predict`."""
+
+import argparse
+import os
+import re
+from pathlib import Path
+
+from detect.errors import DetectError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--checkpoint", required=True, metavar="FILE")
+    parser.add_argument(
+        "inputs", nargs="*", metavar="INPUT", help="images, videos or folders of them; or keys, such as device=cpu"
+    )
+    parser.add_argument("--out", type=user_path, metavar="FOLDER", help="for the drawn copies (default: runs/predict)")
+    parser.add_argument("--json", type=user_path, metavar="FILE", help="for the detections; alone, nothing is drawn")
+    add_threshold_argument(parser)
+    parser.add_argument(
+        "--tile",
+        nargs="?",
+        const="",
+        metavar="PIXELS",
+        help="also search overlapping tiles, for small things in large photos (default size: the network's input)",
+    )
+
+
+def add_threshold_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--score-threshold", type=float, metavar="X", help="keep scores over this (default: the best F1 on validation)"
+    )
+
+
+def user_path(word: str) -> Path:
+    return Path(os.path.expanduser(word))  # noqa: PTH111 (pathlib's raises on a file named "~x.jpg")
+
+
+def run(args: argparse.Namespace) -> int:
+    from detect.config import parse_overrides
+
+    words, tile = args.inputs, args.tile is not None
+    if tile and re.fullmatch(r"-?\d+", args.tile):
+        tile = int(args.tile)
+    elif args.tile:  # as in `--tile photo.jpg`
+        words = [args.tile, *words]
+    keys = [word for word in words if re.match(r"(device|[a-z]+\.[a-z_]+)=", word) and not user_path(word).exists()]
+    inputs = [user_path(word) for word in words if word not in keys]
+    if not inputs:
+        raise DetectError("Name at least one image, video or folder.")
+    if not any(path.exists() for path in inputs):  # said before torch takes seconds to load
+        raise DetectError(f"There is no {inputs[0]}{', nor any of the other inputs' * (len(inputs) > 1)}.")
+
+    from detect.api.predict import predict_files
+    from detect.terminal import console
+
+    done = predict_files(
+        args.checkpoint,
+        inputs,
+        out=args.out,
+        json=args.json,
+        score_threshold=args.score_threshold,
+        tile=tile,
+        overrides=parse_overrides(keys),
+    )
+    seen = [_counted(count, noun) for count, noun in ((done.images, "image"), (done.frames, "video frame")) if count]
+    console.print(
+        f"Found {_counted(done.objects, 'object')} with scores over {done.score_threshold:.3g} in {' and '.join(seen)}."
+    )
+    console.print(f"{f'The drawn copies are in {done.out}. ' if done.out else ''}The detections are in {done.json}.")
+    if done.unreadable:
+        console.print(f"{_counted(len(done.unreadable), 'file')} could not be read: see above.", style="yellow")
+    return 1 if done.unreadable else 0
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

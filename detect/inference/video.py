@@ -1,0 +1,62 @@
+"""Reading and writing video, a frame at a time, through the FFmpeg inside OpenCV."""
+
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from detect.errors import DetectError
+
+VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".mts"})
+_USUAL_RATE = 25.0  # for a file that states none
+
+
+class Video:
+    """A video file's frames, as upright uint8 RGB [H, W, 3]. It can be gone through once."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._capture = cv2.VideoCapture(_name(path), cv2.CAP_FFMPEG)
+        self._capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # phones store their video sideways
+        rate = self._capture.get(cv2.CAP_PROP_FPS)
+        self.rate = rate if math.isfinite(rate) and rate > 0 else _USUAL_RATE
+        self.length = max(0, int(self._capture.get(cv2.CAP_PROP_FRAME_COUNT)))  # as stated: 0, or an estimate, at times
+        if not self._capture.grab():
+            raise DetectError(f"{path}: the video cannot be read.")
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        try:
+            present, frame = self._capture.retrieve()
+            while present:
+                yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
+                present, frame = self._capture.read()
+        finally:
+            self._capture.release()
+
+
+def write_video(path: Path, frames: Iterable[np.ndarray], rate: float) -> None:
+    """Write uint8 RGB `frames` of one size to the .mp4 file `path`, as MPEG-4, the codec that every OpenCV has."""
+    writer, count = cv2.VideoWriter(), 0
+    try:
+        for count, frame in enumerate(frames, 1):
+            # The codec needs even sides, and OpenCV would crop to get them.
+            even = cv2.copyMakeBorder(frame, 0, frame.shape[0] % 2, 0, frame.shape[1] % 2, cv2.BORDER_REPLICATE)
+            size, codec = (even.shape[1], even.shape[0]), cv2.VideoWriter.fourcc(*"mp4v")
+            if count == 1 and not writer.open(_name(path), cv2.CAP_FFMPEG, codec, round(rate, 2), size):
+                raise DetectError(f"Could not write a video of {size[0]} x {size[1]} pixels in {path.parent}.")
+            writer.write(cv2.cvtColor(even, cv2.COLOR_RGB2BGR))
+    finally:
+        writer.release()
+    # OpenCV does not report a failed write.
+    if cv2.VideoCapture(_name(path), cv2.CAP_FFMPEG).get(cv2.CAP_PROP_FRAME_COUNT) != count:
+        raise DetectError(f"Could not write all of a video in {path.parent}. Is the disk full?")
+
+
+def _name(path: Path) -> str:
+    """Absolute, so that FFmpeg never takes a name with a colon for an address."""
+    name = str(path.absolute())
+    if name != name.encode(errors="replace").decode():  # OpenCV would crash
+        raise DetectError(f"{path}: a video's path must be valid Unicode. Rename it.")
+    return name
