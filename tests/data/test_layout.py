@@ -229,3 +229,12 @@ def test_missing_root_or_source(tmp_path):
         load_dataset(tmp_path / "fotos")
     with pytest.raises(DetectError, match="data.val: .* Did you mean 'valid'"):
         load_dataset(tmp_path / "photos", val=["val"])
+
+
+@pytest.mark.parametrize("export", [each for each in WITHOUT if each is not label_studio_coco])
+@pytest.mark.parametrize("run", ["run", "set/runs/first"])
+def test_a_saved_split_can_be_given_as_the_source(tmp_path, export, run):
+    export(tmp_path / "set")
+    data = load_dataset(tmp_path / "set", seed=5)
+    data.save(tmp_path / run)
+    assert content(load_split(tmp_path / "set", [str(tmp_path / run / "split/val.txt")])) == content(data.val)
