@@ -29,6 +29,7 @@ train:
   optimizer: sgd
   lr: 1e-3
   backbone_lr_scale: 1
+  freeze_to_stride: 0
   weight_decay: 5e-4
   warmup_steps: 500
   schedule: step

@@ -70,11 +70,12 @@ def loader_workers(device: torch.device) -> int:
     return cores // 8 if device.type == "cpu" else min(8, cores - 1)
 
 
-def tune_process(device: torch.device, workers: int = 0) -> None:
+def tune_process(device: torch.device) -> None:
     """Set process-wide threads and allocation for speed. Jobs call this; importing never does."""
     cv2.setNumThreads(0)  # images are handled side by side instead
     if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(max(1, min(torch.get_num_threads(), usable_cores() - workers)))
+        # The same for every job, whatever data.workers says, since the number of threads changes the last bits.
+        torch.set_num_threads(min(torch.get_num_threads(), usable_cores() - loader_workers(device)))
     if device.type == "cuda":
         torch.cuda.set_device(device)
     elif platform.libc_ver()[0] == "glibc":

@@ -145,7 +145,7 @@ def _refuse_changed_classes(checkpoint: Checkpoint, data: Dataset) -> None:
 def _job(config: Config) -> Iterator[_Job]:
     device = pick_device(config.device)
     workers = loader_workers(device) if config.data.workers is None else config.data.workers
-    tune_process(device, workers)
+    tune_process(device)
     gpus = [device] if device.type == "cuda" else []
     with join_team(device) as team, torch.random.fork_rng(gpus), explain_memory(config), ExitStack() as held:
         if config.train.batch_size < team.size * config.train.accumulate:

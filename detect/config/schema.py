@@ -100,6 +100,11 @@ class ModelConfig(Section):
     tower_depth: Annotated[int, Field(ge=0, le=16)] = 1
     """Convolutions in each of the retinanet head's two towers."""
 
+    @property
+    def starts_trained(self) -> bool:
+        """Whether the backbone starts from weights worth keeping."""
+        return bool(self.pretrained or self.backbone_weights or self.init)
+
 
 def _by_kind(retinanet: Any, ssd: Any) -> Any:
     return Field(default_factory=lambda keys: ssd if keys.get("kind") == "ssd" else retinanet)
@@ -200,8 +205,10 @@ class TrainConfig(Section):
     """The optimiser."""
     lr: Positive = 1e-3
     """The peak learning rate."""
-    backbone_lr_scale: NonNegative = 0.1
-    """A pretrained backbone's rate, as a share of lr. 0 freezes it. An untrained one learns at the full rate."""
+    backbone_lr_scale: Positive = 0.1
+    """A pretrained backbone's rate, as a share of lr. An untrained one learns at the full rate."""
+    freeze_to_stride: Annotated[int, Field(ge=0, le=32)] = 4
+    """Freeze a pretrained backbone's layers as far as this stride; they cost the most time. 0: none. 32: all."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     """SGD's momentum, or AdamW's first beta."""
     weight_decay: NonNegative = 0.05

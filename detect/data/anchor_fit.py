@@ -8,6 +8,7 @@ from detect.data.table import AnnotationTable
 from detect.resize import Resize
 
 GOOD_REACH = 0.9
+MIN_GAIN = 0.05  # less is not worth leaving the proven defaults for
 _SAMPLE = 3000  # boxes enough to fit a handful of numbers
 
 

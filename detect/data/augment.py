@@ -55,4 +55,4 @@ class Augment:
         self.steps.set_random_seed(int(random.integers(2**32)))
         result = self.steps(image=image, bboxes=np.column_stack([unit[rows], rows]).astype(np.float32))
         kept = np.asarray(result["bboxes"], np.float32).reshape(-1, 5)
-        return result["image"], kept[:, :4] * np.tile(np.float32(self.resize.size), 2), kept[:, 4].astype(np.int64)
+        return result["image"], kept[:, :4] * np.array(self.resize.size * 2, np.float32), kept[:, 4].astype(np.int64)

@@ -13,7 +13,8 @@ from detect.build import build_criterion
 from detect.config import Config
 from detect.data.loader import Batch
 from detect.device import pick_dtype, precision
-from detect.engine.optimizer import batch_norms, build_optimizer
+from detect.engine.freezing import batch_norms, freeze
+from detect.engine.optimizer import build_optimizer
 from detect.engine.team import Team
 from detect.inference.inputs import to_device
 from detect.modeling.network import Network
@@ -34,14 +35,17 @@ class Stepper:
             network = convert_sync_batchnorm(network)
         self.network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.criterion = build_criterion(config, network.scheme.classes).to(device)
+        to_stride = config.train.freeze_to_stride if config.model.starts_trained else 0
+        self.frozen = freeze(network, to_stride, config.train.freeze_norm)
         self.optimizer = build_optimizer(network, config)
         self.dtype = pick_dtype(device, config.train.precision)
         self.scaler = torch.amp.GradScaler(device.type, init_scale=2.0**10, enabled=self.dtype == torch.float16)
         self.weights = [weight for group in self.optimizer.param_groups for weight in group["params"]]
-        self.frozen = batch_norms(network) if config.train.freeze_norm else []
-        self.statistics = [] if self.frozen else [stat for layer in batch_norms(network) for stat in layer.buffers()]
+        live_norms = [layer for layer in batch_norms(network) if layer not in self.frozen]
+        self.statistics = [stat for layer in live_norms for stat in layer.buffers()]
         self.kept_statistics = [stat.clone() for stat in self.statistics]
-        self.module: Any = self._distribute() if team.size > 1 else network
+        # Batch norm does not read its statistics in training, so they are shared only before validation.
+        self.module: Any = DistributedDataParallel(network, broadcast_buffers=False) if team.size > 1 else network
         self._start_training()
 
     def __call__(self, parts: list[Batch], rate: float) -> StepResult:
@@ -99,13 +103,3 @@ class Stepper:
         self.network.train()
         for layer in self.frozen:
             layer.eval()
-
-    def _distribute(self) -> DistributedDataParallel:
-        # Some timm models keep layers that their features never pass through. DDP would wait for their gradients.
-        width, height = self.network.size
-        outputs = self.network.eval()(torch.zeros(1, 3, height, width, device=self.device))
-        gradients = torch.autograd.grad([output.sum() for output in outputs], self.weights, allow_unused=True)
-        for weight, gradient in zip(self.weights, gradients, strict=True):
-            weight.requires_grad_(gradient is not None)
-        # Batch norm does not read its statistics in training, so they are shared only before validation.
-        return DistributedDataParallel(self.network, broadcast_buffers=False)

@@ -54,7 +54,8 @@ def start():
     for process in processes:
         if group_is_alive(process):
             os.killpg(process.pid, signal.SIGKILL)
-        process.communicate()
+        process.wait()
+        process.stdout.close()
 
 
 def group_is_alive(process):

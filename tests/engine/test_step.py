@@ -96,6 +96,15 @@ def test_frozen_norm_stays_as_it_was(tiny):
     assert all(before[key].ndim == 4 for key in changed)
 
 
+def test_a_pretrained_backbones_early_layers_stay_as_they_were(tiny):
+    stepper = make_stepper({**tiny, "model.pretrained": True, "train.freeze_to_stride": 8})
+    body = stepper.network.backbone.body
+    before = {key: value.clone() for key, value in body.state_dict().items()}
+    stepper([batch([0, 1])], 1.0)
+    changed = {key.split(".")[0] for key, value in body.state_dict().items() if not torch.equal(value, before[key])}
+    assert changed == {"layer3", "layer4"}
+
+
 def test_clipping_bounds_the_step(tiny):
     keys = {"train.optimizer": "sgd", "train.lr": 1, "train.weight_decay": 0, "train.clip_grad_norm": 0.01}
     stepper = make_stepper({**tiny, **keys})
