@@ -4,75 +4,48 @@ With p the true label's probability, odds = log((1 − p) / p), so 1 − p = sig
 Neither needs a subtraction from 1, which is what makes the textbook formula inexact and then infinite.
 """
 
-import math
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from detect.losses._fused import is_transformed, tuning
+from detect.losses._fused import tuning
 
 # A power multiplies its base's rounding error by the exponent. Above this one it is taken through a logarithm.
 MILD_GAMMA = 3
+# Past this, softplus(x) is x, even in float64.
+_STRAIGHT = 40
 
 
 def focal_term(odds: Tensor, gamma: float) -> Tensor:
     """−(1 − p)^γ log p, differentiable any number of times."""
-    if torch.compiler.is_compiling() and not is_transformed() and odds.dtype == torch.float32 and gamma <= MILD_GAMMA:
-        return _CompiledFocalTerm.apply(odds, gamma)
     surprise = -F.logsigmoid(-odds)
     return surprise if gamma == 0 else torch.exp(gamma * F.logsigmoid(odds)) * surprise
 
 
 def focal_step(odds: Tensor, gamma: float) -> Tensor:
     """Return the focal term and overwrite `odds` with its slope, (1 − p)^γ · (1 − p + γ · p · −log p)."""
-    miss = odds.sigmoid()
+    miss, losses = sigmoid_and_softplus(odds)
     if gamma > MILD_GAMMA:
-        hit = odds.neg().sigmoid_()
-        focus = softplus_(odds.neg()).mul_(-gamma).exp_()
-        losses = softplus_(odds).mul_(focus)
+        hit, focus = sigmoid_and_softplus(odds.neg_())
+        losses.mul_(focus.mul_(-gamma).exp_())
         torch.addcmul(focus.mul_(miss), hit, losses, value=gamma, out=odds)
-        return losses
-    focus = miss.pow(gamma)
-    losses = softplus_(odds).mul_(focus)
-    torch.mul(losses, gamma, out=odds).lerp_(focus, miss)
+    else:
+        focus = miss.pow(gamma)
+        torch.mul(losses.mul_(focus), gamma, out=odds).lerp_(focus, miss)
     return losses
 
 
-def softplus_(x: Tensor) -> Tensor:
-    """log(1 + exp(x)) in a new tensor. May overwrite `x`."""
+def sigmoid_and_softplus(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Both, in new tensors."""
     if not x.is_cpu or x.numel() <= tuning(x).small:
-        return F.softplus(x, threshold=40)
-    # torch's vectorised log1p, which its softplus calls, at times runs 10 to 30 times slower than usual on AMD
-    # processors. log1p(exp(−|x|)) = 2 atanh(sigmoid(−|x| − log 2)) avoids it.
-    tail = x.abs()
-    torch.sub(-math.log(2), tail, out=tail).sigmoid_().atanh_()
-    return torch.add(x.relu_(), tail, alpha=2, out=tail)
-
-
-class _CompiledFocalTerm(torch.autograd.Function):
-    """The float32 term and its slope from one exponential and arithmetic, which a compiler fuses into a tight loop."""
-
-    @staticmethod
-    def forward(ctx: Any, odds: Tensor, gamma: float) -> Tensor:
-        wrong = odds > 0
-        small = torch.exp(-odds.abs())
-        likely = 1 / (1 + small)
-        unlikely = small * likely
-        miss, hit = torch.where(wrong, likely, unlikely), torch.where(wrong, unlikely, likely)
-        # log1p(small) = 2 atanh(u). As u <= 1/3, six terms of the series are good to 2e-7.
-        u = small / (2 + small)
-        v = u * u
-        surprise = odds.relu() + u * (2 + v * (2 / 3 + v * (2 / 5 + v * (2 / 7 + v * (2 / 9 + v * (2 / 11))))))
-        focus = miss**gamma
-        losses = focus * surprise
-        ctx.save_for_backward(focus * miss + gamma * hit * losses)
-        return losses
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return grad * ctx.saved_tensors[0], None
+        return x.sigmoid(), F.softplus(x, threshold=_STRAIGHT)
+    # On some AMD processors torch's sigmoid, softplus, log1p and expm1 can run 20 times slower than usual for the
+    # life of a process (see docs/losses.md). Its exp and log do not, and the two results share them.
+    grown = x.clamp(max=_STRAIGHT).exp_()
+    total = grown + 1
+    rounded_away = (1 - total).add_(grown)
+    softplus = total.log().addcdiv_(rounded_away, total)
+    return grown.div_(total), torch.maximum(softplus, x, out=softplus)
 
 
 def object_weights(labels: Tensor, weight: float, class_weights: Tensor | None) -> Tensor | float:

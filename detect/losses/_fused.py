@@ -17,7 +17,7 @@ Result = tuple[Tensor, Tensor, Tensor | float]
 
 
 class Tuning(NamedTuple):
-    chunk: int  # elements worked on at a time, so that a kernel's temporaries stay in cache
+    chunk: int  # elements worked on at a time (by each CPU thread), so that a kernel's temporaries stay in cache
     small: int  # up to this many elements, the number of calls matters more than the number of passes
     free_reads: bool  # whether Python can read a value without stalling the device
 
@@ -91,7 +91,7 @@ def in_chunks(step: Callable[..., Tensor], work: Tensor, *others: Tensor, summed
 
     `work` is contiguous and `others` have its shape. Returns the losses, or their sum.
     """
-    size = tuning(work).chunk
+    size = tuning(work).chunk * (torch.get_num_threads() if work.is_cpu else 1)
     if work.numel() <= size:
         losses = step(work, *others)
         return losses.sum() if summed else losses

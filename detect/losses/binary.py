@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from detect.losses._arguments import Alpha, check_gamma, check_reduction, check_same_shape, reduce, split_alpha, widen
-from detect.losses._focal import MILD_GAMMA, softplus_
+from detect.losses._focal import MILD_GAMMA, sigmoid_and_softplus
 from detect.losses._fused import Result, evaluate, in_chunks, is_plain_eager, workspace
 from detect.losses.softmax import log_of_rest
 
@@ -108,8 +108,9 @@ def _kernel(logits: Tensor, targets: Tensor, gamma: float, alpha: tuple[float, f
         no = 1 - yes
         limits = torch.finfo(x.dtype)
         x.clamp_(limits.min, limits.max)
-        p, q = x.sigmoid(), x.neg().sigmoid_()
-        entropy = softplus_(x.abs().neg_()).addcmul_(no, x.relu()).addcmul_(yes, x.clamp_(max=0), value=-1)
+        p, cost_if_no = sigmoid_and_softplus(x)
+        q, cost_if_yes = sigmoid_and_softplus(x.neg_())
+        entropy = cost_if_no.mul_(no).addcmul_(cost_if_yes, yes)
         false_alarm, oversight = no * p, yes * q
         miss = (false_alarm + oversight).clamp_(min=limits.tiny)
         focus = miss.pow(gamma).mul_((yes * alpha[0]).add_(no, alpha=alpha[1]))

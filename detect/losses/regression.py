@@ -92,8 +92,8 @@ def _loss(
         losses = in_chunks(lambda errors: step(errors, beta), work, summed=reduction != "none")
         return (losses.div_(work.numel()), work, 1 / work.numel()) if reduction == "mean" else (losses, work, 1.0)
 
-    # XTanh's formula is two calls, which nothing beats while the calls are what costs.
-    if target.requires_grad or (term is _xtanh and input.numel() <= tuning(input).small):
+    # XTanh's formula is two calls, which nothing beats while the input fits in the cache.
+    if target.requires_grad or (term is _xtanh and input.numel() <= tuning(input).chunk):
         return formula(input, target)
     return evaluate(kernel, formula, input, target)
 
@@ -111,22 +111,20 @@ def _xtanh(errors: Tensor, beta: float) -> Tensor:
 
 
 def _log_cosh_step(errors: Tensor, beta: float) -> Tensor:
-    e = errors if beta == 1 else errors.div_(beta)
-    size = e.abs()
-    grown = size.clamp(max=_STRAIGHT).expm1_()
-    ratio = grown / (grown + 1)
-    # With these, 2 sinh |e| = grown + ratio and 2 cosh e − 2 = grown · ratio, and nothing cancels.
-    excess = grown * ratio
-    torch.copysign(grown.add_(ratio).div_(excess + 2), e, out=errors)
-    losses = torch.maximum(excess.mul_(0.5).log1p_(), size.sub_(math.log(2)))
+    size = (errors if beta == 1 else errors.div_(beta)).abs()
+    tanh = errors.tanh_()
+    # Two exact forms of log cosh e in terms of tanh e, each used where it does not cancel.
+    square = tanh.square().clamp_(max=0.9)
+    near = square.div_(2 - square).atanh_()
+    far = size - tanh.abs().add_(1).log_()
+    losses = torch.where(size < 1, near, far)
     return losses if beta == 1 else losses.mul_(beta)
 
 
 def _xtanh_step(errors: Tensor, beta: float) -> Tensor:
-    doubled = (errors * (2 / beta)).clamp_(-2 * _STRAIGHT, 2 * _STRAIGHT)
-    # On a CPU this is twice as fast as torch's tanh.
-    grown = doubled.expm1()
-    tanh = grown.div_(grown + 2)
+    tanh = errors.tanh() if beta == 1 else errors.div(beta).tanh_()
     losses = errors * tanh
-    torch.addcmul(tanh, doubled, tanh.square().sub_(1), value=-0.5, out=errors)
+    # tanh e + e · (1 − tanh² e)
+    errors.mul_(tanh.square().sub_(1))
+    torch.sub(tanh, errors, alpha=1 / beta, out=errors)
     return losses

@@ -14,8 +14,9 @@ from detect.losses._arguments import (
     split_alpha,
     widen,
 )
-from detect.losses._focal import focal_step, focal_term, mean_over_labelled, object_weights
-from detect.losses._fused import Result, evaluate, fill_rows, in_chunks, tuning, workspace
+from detect.losses._compiled import CompiledSigmoidFocal
+from detect.losses._focal import MILD_GAMMA, focal_step, focal_term, mean_over_labelled, object_weights
+from detect.losses._fused import Result, evaluate, fill_rows, in_chunks, is_transformed, tuning, workspace
 
 
 def sigmoid_focal_loss(
@@ -55,8 +56,7 @@ def _spread(
     """For every element [..., C]: whether it is a positive, its log-odds against the truth, and its weight."""
     logits = widen(logits)
     labels = targets.unsqueeze(-1)
-    # Floats compare in the same vector lanes as the logits; int64 would slow a compiled loop.
-    positive = labels.float() == torch.arange(1, logits.shape[-1] + 1, dtype=torch.float32, device=logits.device)
+    positive = labels == torch.arange(1, logits.shape[-1] + 1, device=logits.device)
     # Odds of −inf have a loss and a slope of exactly 0.
     odds = torch.where(positive, -logits, logits).masked_fill(labels < 0, -math.inf)
     of_positives = alpha[0] if class_weights is None else alpha[0] * class_weights
@@ -66,6 +66,9 @@ def _spread(
 def _formula(
     logits: Tensor, targets: Tensor, gamma: float, alpha: tuple[float, float], weights: Tensor | None, summed: bool
 ) -> Tensor:
+    compiled = torch.compiler.is_compiling() and not is_transformed()
+    if compiled and summed and gamma <= MILD_GAMMA and logits.dtype != torch.float64 and logits.numel():
+        return CompiledSigmoidFocal.apply(logits, targets, gamma, alpha, weights)
     _, odds, weight = _spread(logits, targets, alpha, weights)
     losses = weight * focal_term(odds, gamma)
     return losses.sum() if summed else losses
@@ -90,7 +93,7 @@ def _sparse_kernel(
     work, labels, classes = workspace(logits), targets.reshape(-1), logits.shape[-1]
     matrix, flat = work.view(-1, classes), work.view(-1)
     if tuning(work).free_reads:
-        rows = labels.nonzero().squeeze(1)
+        rows = labels.bool().nonzero().squeeze(1)
         labels = labels[rows]
         matrix.index_fill_(0, rows[labels < 0], -math.inf)
     else:

@@ -71,22 +71,30 @@ def _formula(logits: Tensor, targets: Tensor, gamma: float, weights: Tensor) -> 
 
 
 def _kernel(logits: Tensor, targets: Tensor, gamma: float, weights: Tensor) -> Result:
-    dtype = working_dtype(logits)
-    true, ignored = targets.clamp(min=0).unsqueeze(-1), (targets < 0).unsqueeze(-1)
-    tiny = torch.finfo(dtype).tiny
-    work = logits.softmax(-1, dtype=dtype).contiguous()
-    hit = work.gather(-1, true)
-    # Adding up the other classes gives 1 − p exactly, however close p is to 1.
-    miss = work.scatter_(-1, true, 0).sum(-1, keepdim=True)
-    if tuning(work).free_reads and hit.min() > tiny:
-        odds = torch.div(miss, hit, out=hit).log_()
-    else:  # p may have underflowed
-        odds = miss.log().sub_(logits.log_softmax(-1, dtype=dtype).gather(-1, true))
+    dtype, free_reads = working_dtype(logits), tuning(logits).free_reads
+    true = targets.clamp(min=0).unsqueeze(-1)
+    # `work` is the other classes' probabilities, times some number for each anchor, and `miss` is their sum.
+    # Adding them up gives 1 − p exactly, however close p is to 1.
+    if free_reads:  # dividing by p is quicker than a softmax, but may overflow
+        work = torch.sub(logits, logits.gather(-1, true).to(dtype)).contiguous()
+        miss = _add_up_others(work, true)
+        odds = miss.log()
+    if not free_reads or not miss.max() < 1e20:
+        work = logits.log_softmax(-1, dtype=dtype).contiguous()
+        log_hit = work.gather(-1, true)
+        miss = _add_up_others(work, true)
+        odds = miss.log().sub_(log_hit)
     work.scatter_(-1, true, -miss)
-    if not tuning(work).free_reads or targets.min() < 0:
+    if not free_reads or targets.min() < 0:
+        ignored = (targets < 0).unsqueeze(-1)
         fill_rows(work.view(-1, work.shape[-1]), ignored.reshape(-1), 0)
         odds.masked_fill_(ignored, -math.inf)
         miss.masked_fill_(ignored, 1)
     losses = focal_step(odds, gamma).squeeze(-1) * weights
     # d odds / d logits is `work` over `miss`: each other class's share of it, and −1 for the true class.
-    return losses, work, odds.div_(miss.clamp_(min=tiny)).mul_(weights.unsqueeze(-1))
+    return losses, work, odds.div_(miss.clamp_(min=torch.finfo(dtype).tiny)).mul_(weights.unsqueeze(-1))
+
+
+def _add_up_others(logs: Tensor, true: Tensor) -> Tensor:
+    """Exponentiate `logs` [..., C + 1] in place, zero the true class's, and return the sums [..., 1]."""
+    return logs.exp_().scatter_(-1, true, 0).sum(-1, keepdim=True)

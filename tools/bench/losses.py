@@ -6,11 +6,14 @@ Rivals take turns, and each time is a median. Memory is the peak that torch allo
 """
 
 import argparse
+import ctypes
+import mmap
 import os
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -48,6 +51,21 @@ def torchvision_dense(logits: Tensor, targets: Tensor) -> Tensor:
 
 def torchvision_from_labels(logits: Tensor, targets: Tensor) -> Tensor:
     return torchvision_dense(logits, one_hot(logits, targets))
+
+
+def map_torch_constants() -> None:
+    """Read each page of torch's constants once, on Linux, so that every rival is timed at its best.
+
+    On AMD's Zen 5, functions such as log1p and sigmoid run 20 times slower while a page near their constants is
+    not yet mapped. That would slow torchvision's loss, which calls them, and flatter ours.
+    """
+    maps = Path("/proc/self/maps")
+    for line in maps.read_text().splitlines() if maps.exists() else []:
+        span, permissions = line.split()[:2]
+        if "libtorch_cpu" in line and permissions == "r--p":
+            start, end = (int(address, 16) for address in span.split("-"))
+            for address in range(start, end, mmap.PAGESIZE):
+                ctypes.string_at(address, 1)
 
 
 def run(loss: Loss, input: Tensor) -> float:
@@ -141,11 +159,10 @@ def other_cases(device: torch.device) -> Iterator[tuple[str, Tensor, Loss, Loss]
         ours: Loss = partial(losses.binary_focal_loss, targets=dense, reduction="sum")
         yield "binary focal", logits, ours, partial(torchvision_dense, targets=dense)
         logits = F.pad(logits.detach(), (1, 0)).requires_grad_()
-        for name, function, plain in [
-            ("softmax focal", losses.softmax_focal_loss, plain_softmax_focal),
-            ("mined cross-entropy", losses.SoftmaxCrossEntropyLoss(), plain_mining),
-        ]:
-            yield name, logits, partial(function, targets=labels), partial(plain, targets=labels)
+        ours = partial(losses.softmax_focal_loss, targets=labels)
+        yield "softmax focal", logits, ours, partial(plain_softmax_focal, targets=labels)
+        ours = partial(losses.SoftmaxCrossEntropyLoss(), targets=labels)
+        yield "mined cross-entropy", logits, ours, partial(plain_mining, targets=labels)
     terms: list[tuple[str, Callable[..., Tensor], Loss]] = [
         ("log-cosh", losses.log_cosh_loss, lambda e: torch.log(torch.cosh(e))),
         ("XTanh", losses.xtanh_loss, lambda e: e * torch.tanh(e)),
@@ -188,7 +205,10 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--only", nargs="+", choices=list(tables), default=list(tables), help="tables to print")
     parser.add_argument("--seconds", type=float, default=0.6, help="least time spent on each row of focal loss")
+    parser.add_argument("--cold", action="store_true", help="leave torch's constants unmapped, as in a new process")
     args = parser.parse_args()
+    if not args.cold:
+        map_torch_constants()
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the memory profiler would write between the rows
     device = torch.device(args.device)
     hardware = torch.cuda.get_device_name() if args.device == "cuda" else f"CPU, {torch.get_num_threads()} threads"
