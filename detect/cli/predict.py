@@ -38,7 +38,8 @@ def user_path(word: str) -> Path:
 def run(args: argparse.Namespace) -> int:
     from detect.config import parse_overrides
 
-    words, tile = args.inputs, args.tile is not None
+    words = args.inputs
+    tile: bool | int = args.tile is not None
     if tile and re.fullmatch(r"-?\d+", args.tile):
         tile = int(args.tile)
     elif args.tile:  # as in `--tile photo.jpg`

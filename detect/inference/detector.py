@@ -24,6 +24,7 @@ from detect.modeling.postprocess import Found, Postprocess
 
 DEFAULT_THRESHOLD = 0.5  # for weights that were never validated here
 SMALLEST_TILE = 32
+MOST_LABELS = 40
 
 Loaded = TypeVar("Loaded")
 Source = Path | np.ndarray
@@ -52,6 +53,9 @@ class Prediction:
         if source is None:
             raise DetectError("This image was not a file, so pass it again: found.draw(image).")
         texts = [f"{name} {score:.2f}" for name, score in zip(self.names, self.scores, strict=True)]
+        if len(texts) > MOST_LABELS:  # they would hide the picture, so each class's colour is named once
+            firsts = set(np.unique(self.labels, return_index=True)[1].tolist())
+            texts = [text if row in firsts else "" for row, text in enumerate(texts)]
         return draw_boxes(source, self.boxes, texts, self.labels)
 
     def to_json(self) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import onnx
+import onnxscript
 import torch
-from onnxscript import opset18 as op
 from torch import Tensor, nn
 
 from detect.modeling.network import Network
@@ -30,6 +30,7 @@ def _(boxes: Tensor, scores: Tensor, iou: float, most: int) -> Tensor:
 
 
 def _survivors_in_onnx(boxes: Any, scores: Any, iou: float, most: int) -> Any:
+    op: Any = onnxscript.opset18
     limits = op.Constant(value_ints=[most]), op.Constant(value_floats=[iou]), op.Constant(value_floats=[0.0])
     kept = op.NonMaxSuppression(boxes, scores, *limits)  # [K, 3]: image, class, box
     places = op.Gather(kept, op.Constant(value_ints=[0, 2]), axis=1)

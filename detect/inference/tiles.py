@@ -13,6 +13,7 @@ from detect.modeling.postprocess import Found
 OVERLAP = 0.25  # the least share of a tile that its neighbour also sees
 EDGE = 0.02  # a box that ends within this share of a tile from its edge counts as cut by it
 SAME_IOU = 0.5
+SAME_IOU_ANY_CLASS = 0.8  # two views may name one object differently
 
 
 def tile_windows(size: tuple[int, int], tile: tuple[int, int]) -> np.ndarray:
@@ -53,13 +54,14 @@ def merge_tiles(windows: np.ndarray, parts: Sequence[Found]) -> Found:
     nearby: defaultdict[tuple[int, int], set[int]] = defaultdict(set)  # keeps the work linear in the image's area
     for new in order:
         others = np.array(sorted(set().union(*(nearby[cell] for cell in _cells(boxes[new], tile)))), int)
-        # A piece is easily taken for another class, so it may join any.
-        others = others[(views[others] != views[new]) & ((labels[others] == labels[new]) | cut[new])]
+        others = others[views[others] != views[new]]
         overlaps = _shared_iou(boxes[others], boxes[new], _intersect(seen[others], seen[new]))
-        if overlaps.max(initial=0) <= SAME_IOU:
+        alike = labels[others] == labels[new]
+        same = overlaps > np.where(alike | cut[new], SAME_IOU, SAME_IOU_ANY_CLASS)  # a piece's class says little
+        if not same.any():
             kept.append(old := new)
         else:
-            old = others[np.argmax(overlaps + (overlaps > SAME_IOU) * (labels[others] == labels[new]))]
+            old = others[np.argmax(same * (overlaps + alike))]
             if cut[old] and scores[new] > scores[old]:
                 scores[old], labels[old] = scores[new], labels[new]
             if cut[old] or (_intersect(boxes[new], seen[old]) != boxes[new]).any():  # the new view saw more of it

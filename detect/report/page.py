@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,7 +55,7 @@ def write_report(folders: Sequence[Path], out: Path) -> None:
     runs = read_runs(folders)
     figures = [{each.name: each for each in run.analysis.classes} if run.analysis else {} for run in runs]
     scored = [run.results.per_class for run in runs if run.results]
-    classes = list(dict.fromkeys(name for names in [*scored, *figures] for name in names))
+    classes = list(dict.fromkeys(chain(*scored, *figures)))
     keys = list(dict.fromkeys(key for run in runs for key in run.settings))
     page = _template().render(
         runs=runs,

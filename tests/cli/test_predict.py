@@ -1,0 +1,127 @@
+import json
+import shutil
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+from detect import Detector
+from detect.cli import main
+from detect.inference.video import Video, write_video
+from tests.inference.checkpoints import lively_checkpoint
+
+CLASSES = ["кошка", "[b]<i>", "no"]
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    return lively_checkpoint(tmp_path_factory.mktemp("run") / "best.pt", classes=CLASSES)
+
+
+@pytest.fixture
+def predict(checkpoint, shapes, tmp_path, monkeypatch):
+    """Runs the command in a folder that holds a/x.jpg, a/deep/x.jpg and b/x.jpg, which all differ."""
+    monkeypatch.chdir(tmp_path)
+    for index, folder in enumerate(("a", "a/deep", "b")):
+        Path(folder).mkdir()
+        shutil.copy(shapes / f"JPEGImages/val_000{index}.jpg", f"{folder}/x.jpg")
+    return lambda *words: main(["predict", "--checkpoint", str(checkpoint), *words, "device=cpu"])
+
+
+def records(path="runs/predict/predictions.json"):
+    return json.loads(Path(path).read_text(encoding="utf-8"))
+
+
+def files(folder="."):
+    return {
+        path.relative_to(folder).as_posix(): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()
+    }
+
+
+def test_drawn_copies_and_json(predict, checkpoint):
+    assert predict("a", "b/x.jpg", "a/x.jpg") == 0
+    assert set(files("runs/predict")) == {"x.jpg", "deep/x.jpg", "x-2.jpg", "predictions.json"}
+    assert [Path(record["file"]).as_posix() for record in records()] == ["a/x.jpg", "a/deep/x.jpg", "b/x.jpg"]
+    detector = Detector.load(checkpoint, "cpu")
+    for record in records():
+        found = detector(record["file"])
+        assert [each["name"] for each in record["detections"]] == found.names != []
+        np.testing.assert_allclose([each["box"] for each in record["detections"]], found.boxes, atol=2e-3)
+        drawn = np.asarray(Image.open(record["drawn"]), float)
+        assert np.abs(drawn - found.draw()).mean() < np.abs(drawn - Image.open(record["file"])).mean()
+
+
+def test_nothing_is_overwritten(predict, checkpoint, capsys):
+    Path("a/predictions.json").write_text("mine")
+    before = files()
+    assert predict("a", "--out", "a") == 0
+    for target in ("a/x.jpg", "b/../a/x.jpg", str(checkpoint), "b"):
+        assert predict("a", "--json", target) == 2
+        assert "one of the inputs" in capsys.readouterr().err
+    assert before.items() <= files().items()
+    assert files().keys() - before.keys() == {"a/x-2.jpg", "a/deep/x-2.jpg", "a/predictions-2.json"}
+
+
+def test_results_inside_the_input_are_not_searched(predict):
+    assert predict("b", "--out", "b/drawn") == predict("b", "--out", "b/drawn") == 0
+    assert len(records("b/drawn/predictions-2.json")) == 1
+
+
+def test_json_alone_draws_nothing(predict):
+    before = files()
+    assert predict("a", "--json", "found.json", "--score-threshold", "1") == 0
+    assert files().keys() - before.keys() == {"found.json"}
+    assert [record["detections"] for record in records("found.json")] == [[], []]
+
+
+def test_unreadable_files_are_named_and_the_rest_go_on(predict, capsys):
+    Path("a/[red]bad.jpg").write_text("no image")
+    Path("a/cut.jpg").write_bytes(Path("a/x.jpg").read_bytes()[:900])
+    Path("a/bad.mp4").write_text("no video")
+    Path("a/._x.jpg").write_text("junk")
+    assert predict("a", "absent.png", "absent.mov") == 1
+    said = capsys.readouterr().out
+    assert all(name in said for name in ("[red]bad.jpg", "cut.jpg", "bad.mp4", "absent.png", "absent.mov", "5 files"))
+    assert len(records()) == 2
+    assert predict("a/bad.mp4") == 2
+
+
+@pytest.mark.parametrize("words", [[], ["absent.jpg"], ["a", "--score-threshold", "50"], ["a", "--tile", "0"]])
+def test_a_slip_leaves_nothing_behind(predict, words, capsys):
+    assert predict(*words) == 2
+    assert capsys.readouterr().err.startswith("error: ") and not Path("runs").exists()
+
+
+def test_tile_takes_a_size_or_none(predict, checkpoint):
+    Image.open("a/x.jpg").resize((200, 130)).save("large.bmp")
+    detector = Detector.load(checkpoint, "cpu")
+    for words, tile in ((["--tile", "large.bmp"], True), (["large.bmp", "--tile", "150"], 150)):
+        assert predict(*words, "--json", "found.json", "--out", "out") == 0
+        assert len(records("found.json")[0]["detections"]) == len(detector("large.bmp", tile=tile))
+    assert len(detector("large.bmp", tile=True)) != len(detector("large.bmp")) and Path("out/large.png").exists()
+
+
+def test_video(predict, checkpoint):
+    frames = [np.array(Image.open(f"{folder}/x.jpg")) for folder in ("a", "a/deep", "b")] * 11
+    write_video(Path("клип %d.mp4"), frames, 12.5)
+    assert predict("клип %d.mp4", "b") == 0
+    drawn, shown = Video(Path("runs/predict/клип %d.mp4")), list(Video(Path("клип %d.mp4")))
+    assert drawn.rate == 12.5 and [record.get("frame") for record in records()] == [*range(33), None]
+    assert np.abs(shown[0].astype(int) - frames[0]).mean() < 8  # red and blue are not swapped
+    predictions = list(Detector.load(checkpoint, "cpu").predict(shown))
+    pictures = np.array([found.draw(frame) for found, frame in zip(predictions, shown, strict=True)], float)
+    for index, (frame, found, record) in enumerate(zip(drawn, predictions, records()[:-1], strict=True)):
+        assert record["detections"] == found.to_json()["detections"]
+        assert np.abs(pictures - frame).mean((1, 2, 3)).argmin() % 3 == index % 3
+
+
+def test_a_video_that_is_cut_short_is_named(predict, capsys):
+    writer = cv2.VideoWriter("cut.avi", cv2.CAP_FFMPEG, cv2.VideoWriter.fourcc(*"MJPG"), 10, (64, 64))
+    for frame in np.random.default_rng(0).integers(0, 256, (20, 64, 64, 3), np.uint8):
+        writer.write(frame)
+    writer.release()
+    Path("cut.avi").write_bytes(Path("cut.avi").read_bytes()[: Path("cut.avi").stat().st_size // 2])
+    assert predict("cut.avi", "--json", "found.json") == 1
+    assert f"only {len(records('found.json'))} of its 20 frames" in capsys.readouterr().out

@@ -1,0 +1,132 @@
+import itertools
+import socket
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from detect import DetectError, Detector
+from detect.data.dataset import load_split
+from detect.engine.team import Team
+from detect.engine.validation import Validator
+from detect.inference.restore import restore
+from tests.inference.checkpoints import CLASSES, lively_checkpoint
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    return lively_checkpoint(tmp_path_factory.mktemp("run") / "best.pt")
+
+
+@pytest.fixture(scope="module")
+def detector(checkpoint):
+    return Detector.load(checkpoint, "cpu")
+
+
+@pytest.fixture(scope="module")
+def photos(shapes):
+    return sorted((shapes / "JPEGImages").glob("val_*"))
+
+
+def assert_same(found, wanted):
+    assert len(wanted.scores) > 0
+    np.testing.assert_array_equal(found.labels, wanted.labels)
+    np.testing.assert_allclose(found.scores, wanted.scores, atol=1e-4)
+    np.testing.assert_allclose(found.boxes, wanted.boxes, atol=1e-2)
+
+
+@pytest.mark.parametrize("overrides", [{}, {"loss.classification": "softmax_ce", "data.resize": "pad"}])
+def test_boxes_are_those_that_scoring_sees(tmp_path, shapes, overrides, device):
+    path = lively_checkpoint(tmp_path / "best.pt", overrides)
+    _, config, network = restore(path)
+    truth = load_split(shapes, [], classes=CLASSES)
+    scored = Validator(network, config, truth, Team())().detections
+    predictions = list(Detector.load(path, device).predict(map(truth.path, range(len(truth))), batch_size=3))
+    assert len(predictions) == len(truth)
+    for index, found in enumerate(predictions):
+        assert_same(found, scored.select((scored.images == index) & (scored.scores > 0.3)))
+        assert found.names == [CLASSES[label] for label in found.labels]
+
+
+def test_every_kind_of_image_gives_the_same(detector, photos):
+    image = Image.open(photos[0])  # not loaded yet, and given twice
+    kinds = [str(photos[0]), photos[0], image, image, np.array(Image.open(photos[0]))]
+    wanted = detector(photos[0])
+    together = list(detector.predict(kinds))
+    assert [found.path for found in together] == [photos[0], photos[0], None, None, None]
+    for found in [*together, *(found for kind in kinds for found in detector.predict(kind))]:
+        assert_same(found, wanted)
+    assert len(list(detector.predict(np.stack([kinds[-1]] * 2)))) == 2
+    assert len(list(detector.predict(photos[0].parent))) == 33
+    assert list(detector.predict([])) == []
+
+
+def test_boxes_are_in_the_upright_originals_pixels(detector, photos, tmp_path):
+    small = Image.open(photos[0]).resize((96, 64))
+    large = small.resize((96 * 4, 64 * 3), Image.Resampling.NEAREST)
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    large.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "turned.png", exif=exif)
+    found, wanted = detector(tmp_path / "turned.png"), detector(small)
+    assert found.size == large.size
+    np.testing.assert_allclose(found.boxes, wanted.boxes * [4, 3, 4, 3], atol=1e-3)
+
+
+def test_an_endless_source_that_reuses_its_buffer(detector, photos):
+    frames, taken = [np.array(Image.open(path)) for path in photos[:3]], []
+
+    def camera():
+        buffer = frames[0].copy()
+        for frame in itertools.cycle(frames):
+            buffer[:] = frame
+            taken.append(1)
+            yield buffer
+
+    for index, found in enumerate(itertools.islice(detector.predict(camera(), batch_size=2), 20)):
+        assert len(taken) <= index + 6
+        assert_same(found, detector(frames[index % 3]))
+
+
+def test_thresholds(detector, checkpoint, photos, tmp_path):
+    assert detector.score_threshold == 0.3
+    assert detector(photos[0], 0.05).scores.min() < 0.3 < detector(photos[0]).scores.min()
+    nothing = detector(photos[0], 1.0)
+    assert nothing.boxes.shape == (0, 4) and nothing.names == [] and nothing.draw().size == (64, 64)
+    assert Detector.load(lively_checkpoint(tmp_path / "a.pt", threshold=None)).score_threshold == 0.5
+    assert Detector.load(checkpoint, overrides={"eval.score_threshold": 0.2}).score_threshold == 0.2
+
+
+@pytest.mark.parametrize(
+    "options", [{"score_threshold": 30}, {"score_threshold": np.nan}, {"batch_size": 0}, {"tile": 3}]
+)
+def test_a_bad_setting_is_refused_at_the_call(detector, options):
+    with pytest.raises(DetectError, match="must be"):
+        detector.predict([], **options)
+
+
+def test_a_crowd_is_labelled_once_a_class(detector, photos, monkeypatch):
+    monkeypatch.setattr("detect.drawing.draw_boxes", lambda image, boxes, texts, colours: texts)
+    few, crowd = detector(photos[0], 0.45), detector(photos[0], 0.0)
+    assert len(few) > 3 and all(few.draw())
+    assert sorted(text.split()[0] for text in crowd.draw() if text) == sorted(set(crowd.names))
+
+
+def test_unreadable_images(detector, photos, tmp_path):
+    (tmp_path / "text.jpg").write_text("no image")
+    paths, errors = [tmp_path / "text.jpg", photos[0], tmp_path / "absent.jpg", photos[1]], []
+    with pytest.raises(DetectError, match="text.jpg"):
+        list(detector.predict(paths))
+    assert [found.path for found in detector.predict(paths, batch_size=1, on_error=errors.append)] == photos[:2]
+    assert len(errors) == 2 and "absent.jpg" in str(errors[1])
+    with pytest.raises(DetectError, match="not Tensor"):
+        list(detector.predict(torch.zeros(3, 8, 8)))
+
+
+def test_loading_fetches_nothing_and_leaves_the_random_state(tmp_path, monkeypatch):
+    path = lively_checkpoint(tmp_path / "a.pt", {"model.pretrained": True, "model.backbone_weights": "gone.bin"})
+    monkeypatch.setattr(socket, "socket", None)
+    monkeypatch.setattr(socket, "getaddrinfo", None)
+    before = torch.get_rng_state()
+    assert Detector.load(path, "cpu").classes == CLASSES
+    assert torch.equal(torch.get_rng_state(), before)
