@@ -9,6 +9,8 @@ model:
   backbone: convnext_atto
   channels: 64
   tower_depth: 1
+anchors:
+  fit: false
 loss:
   classification: sigmoid_focal
   box: log_cosh

@@ -22,6 +22,7 @@ class Checkpoint:
     classes: list[str]
     model: dict[str, Tensor]
     score_threshold: float | None = None  # the one with the best F1 at the last validation
+    held_out: list[str] | None = None  # the validation images, if the run chose them itself
     training: dict[str, Any] | None = None  # what only resuming needs
 
     def save(self, path: Path) -> None:

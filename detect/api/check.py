@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from detect.config import Config, Overrides, load_config
-from detect.data.anchor_fit import GOOD_REACH, fit_anchors, object_shapes, reach
+from detect.data.anchor_fit import better_anchors, object_shapes, reach
 from detect.data.classes import class_counts
 from detect.data.dataset import Dataset, load_dataset
 from detect.data.table import AnnotationTable
@@ -55,16 +55,14 @@ def check(
     columns |= {"input_width": objects[:, 0], "input_height": objects[:, 1]} if len(objects) else {}
 
     iou = config.matcher.positive_iou
-    reached, fitted = reach(objects, config.anchors.shapes(data.size), iou), None
-    if reached < GOOD_REACH:
-        fitted = reach(objects, fit_anchors(objects, config.anchors, data.size).shapes(data.size), iou)
+    fitted = better_anchors(objects, config.anchors, data.size, iou)
     result = CheckResult(
         config=config,
         dataset=dataset,
         splits={name: _counts(table) for name, table in tables.items()},
         box_sizes={name: _percentiles(values) for name, values in columns.items()},
-        reach=reached,
-        fitted_reach=fitted if fitted and fitted > reached else None,
+        reach=reach(objects, config.anchors.shapes(data.size), iou),
+        fitted_reach=reach(objects, fitted.shapes(data.size), iou) if fitted else None,
     )
     return with_contact_sheet(result) if contact_sheet else result
 

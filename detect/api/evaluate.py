@@ -60,7 +60,7 @@ def _run_checkpoint(path: Path, overrides: Overrides | None) -> tuple[Annotation
     checkpoint, config, network = restore(path, overrides)
     device = pick_device(config.device)
     tune_process(device)
-    truth = _truth(config, classes=checkpoint.classes)
+    truth = _truth(config, classes=checkpoint.classes, held_out=checkpoint.held_out)
     with explain_memory(config):
         validation = Validator(network.to(device), config, truth, Team())()
     return truth, validation.detections, validation.scores

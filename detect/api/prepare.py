@@ -7,7 +7,7 @@ from detect.build import build_network, build_resize, build_scheme
 from detect.checkpoint import Checkpoint
 from detect.config import Config, Overrides, load_config
 from detect.config.schema import DataConfig
-from detect.data.anchor_fit import GOOD_REACH, MIN_GAIN, fit_anchors, object_shapes, reach
+from detect.data.anchor_fit import better_anchors, object_shapes, reach
 from detect.data.dataset import Dataset
 from detect.data.download import download_voc
 from detect.data.shapes import generate_shapes
@@ -62,13 +62,10 @@ def _settle_anchors(config: Config, table: AnnotationTable) -> Config:
     objects = object_shapes(table, build_resize(config))
     if not len(objects):
         raise DetectError("The training images have no boxes to learn from. `detect check` says what was read.")
-    before = reach(objects, anchors.shapes(size), iou)
-    note = f"Anchors reach {before:.0%} of the training objects."
-    if anchors.fit and before < GOOD_REACH:
-        fitted = fit_anchors(objects, anchors, size)
-        if (after := reach(objects, fitted.shapes(size), iou)) >= before + MIN_GAIN:
-            anchors = fitted
-            note += f" Fitted to them (sizes {fitted.sizes}, ratios {fitted.ratios}), they reach {after:.0%}."
+    note = f"Anchors reach {reach(objects, anchors.shapes(size), iou):.0%} of the training objects."
+    if anchors.fit and (fitted := better_anchors(objects, anchors, size, iou)):
+        anchors, reached = fitted, reach(objects, fitted.shapes(size), iou)
+        note += f" Fitted to them (sizes {fitted.sizes}, ratios {fitted.ratios}), they reach {reached:.0%}."
     console.print(note)
     return config.model_copy(update={"anchors": anchors.model_copy(update={"fit": False})})
 

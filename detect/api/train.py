@@ -105,7 +105,7 @@ def resume(run_folder: str | Path, overrides: Overrides | None = None) -> TrainR
             history = checkpoint.training["state"]["history"]
             job.team.lead(lambda: write_logs(folder, history, afresh=True))
             return _finish(job, folder, results)
-        data = _load_data(config)
+        data = _load_data(config, checkpoint.held_out if checkpoint else None)
         if checkpoint is None:  # it was killed before its first save
             network = job.team.leader_first(lambda: starting_network(config, data.classes))
             job.team.lead(lambda: data.save(folder))
@@ -159,9 +159,9 @@ def _job(config: Config) -> Iterator[_Job]:
         yield _Job(device, team, workers, held)
 
 
-def _load_data(config: Config) -> Dataset:
+def _load_data(config: Config, held_out: list[str] | None = None) -> Dataset:
     keys = config.data
-    data = load_dataset(keys.folder, keys.train, keys.val, seed=config.seed, format=keys.format)
+    data = load_dataset(keys.folder, keys.train, keys.val, seed=config.seed, format=keys.format, held_out=held_out)
     console.print("\n".join(data.summary()))
     return data
 

@@ -6,7 +6,7 @@ parts inside `run`, so that `--help` answers at once.
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 
 from detect import __version__
@@ -40,9 +40,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = import_module(f"detect.cli.{name}")
     parser = argparse.ArgumentParser(prog=f"detect {name}", description=f"{COMMANDS[name].capitalize()}.")
     command.add_arguments(parser)
-    args = parser.parse_intermixed_args(words[1:])
+    return exit_status(command.run, parser.parse_intermixed_args(words[1:]))
+
+
+def exit_status(run: Callable[[argparse.Namespace], int | None], args: argparse.Namespace) -> int:
+    """Call `run`, turning what a user can mend, and being stopped, into a plain message and a status."""
     try:
-        return command.run(args) or 0
+        return run(args) or 0
     except (DetectError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2

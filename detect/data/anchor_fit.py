@@ -25,6 +25,17 @@ def reach(objects: np.ndarray, anchors: Shapes, iou: float = 0.5) -> float:
     return float(np.mean(_best_iou(objects, anchors, miss=0.0) >= iou)) if len(objects) else 1.0
 
 
+def better_anchors(
+    objects: np.ndarray, anchors: AnchorConfig, size: tuple[int, int], iou: float
+) -> AnchorConfig | None:
+    """Fitted anchors, if `anchors` reach too few of the [M, 2] `objects` and fitting clearly helps."""
+    before = reach(objects, anchors.shapes(size), iou)
+    if before >= GOOD_REACH:
+        return None
+    fitted = fit_anchors(objects, anchors, size)
+    return fitted if reach(objects, fitted.shapes(size), iou) >= before + MIN_GAIN else None
+
+
 def fit_anchors(objects: np.ndarray, anchors: AnchorConfig, size: tuple[int, int]) -> AnchorConfig:
     """Anchors of the same kind and number, with sizes and ratios that suit the [M, 2] `objects`.
 

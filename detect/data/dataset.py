@@ -40,6 +40,11 @@ class Dataset:
     def splits(self) -> dict[str, AnnotationTable]:
         return {"train": self.train, "val": self.val} | ({} if self.test is None else {"test": self.test})
 
+    @property
+    def held_out(self) -> list[str] | None:
+        """The images of a split made here, relative to the root. Given back, they outlast changes to the labels."""
+        return None if self.split_seed is None else _relative_paths(self.val, self.root)
+
     def used(self) -> dict[str, AnnotationTable]:
         """The splits as they are used: train with its repairs, and the others as they are scored."""
         return self.splits | {"train": self.train.for_training()}
@@ -64,20 +69,26 @@ class Dataset:
         """Write problems.json, and split/train.txt and split/val.txt if the split was made here."""
         write_json(run_folder / "problems.json", [problem.to_json() for problem in self.problems])
         if self.split_seed is not None:
-            relative = Findings(self.root).relative
             for name in ("train", "val"):
-                lines = (f"{relative(path)}\n" for path in self.splits[name].paths.tolist())
+                lines = (f"{path}\n" for path in _relative_paths(self.splits[name], self.root))
                 write_atomic(run_folder / "split" / f"{name}.txt", "".join(lines))
 
 
 def load_dataset(
-    root: Path, train: Sequence[str] = (), val: Sequence[str] = (), *, seed: int = 0, format: str = "auto"
+    root: Path,
+    train: Sequence[str] = (),
+    val: Sequence[str] = (),
+    *,
+    seed: int = 0,
+    format: str = "auto",
+    held_out: Sequence[str] | None = None,
 ) -> Dataset:
     """Read and check a data set. Splits that are not given are found from the layout, or made with `seed`.
 
     `format` is "voc", "coco" or "yolo", for a folder that holds labels of several kinds.
+    `held_out` is an earlier `Dataset.held_out`: a model that trained on the rest is scored on those images alone.
     """
-    return _load(_reader(root, format, open_images=True), train, val, seed)
+    return _load(_reader(root, format, open_images=True), train, val, seed, held_out)
 
 
 def load_split(
@@ -89,6 +100,7 @@ def load_split(
     seed: int = 0,
     train: Sequence[str] = (),
     format: str = "auto",
+    held_out: Sequence[str] | None = None,
 ) -> AnnotationTable:
     """Read the validation data alone: the same images as `load_dataset` gives for the same arguments.
 
@@ -104,7 +116,7 @@ def load_split(
         try:
             # A made split keeps copies of a photo together, so the images help if they are there.
             has_images = open_images or bool(reader.tree.files(reader.findings.root, IMAGE_SUFFIXES))
-            table = _load(_reader(root, format, has_images), train, (), seed).val
+            table = _load(_reader(root, format, has_images), train, (), seed, held_out).val
         except _NothingToTrainOn:
             if not layout.test:
                 raise
@@ -152,7 +164,13 @@ def _read_alone(reader: SourceReader, sources: list[Path]) -> AnnotationTable:
     return table
 
 
-def _load(reader: SourceReader, train_names: Sequence[str], val_names: Sequence[str], seed: int) -> Dataset:
+def _load(
+    reader: SourceReader,
+    train_names: Sequence[str],
+    val_names: Sequence[str],
+    seed: int,
+    held_out: Sequence[str] | None,
+) -> Dataset:
     findings, root = reader.findings, reader.findings.root
     given_train, given_val = _given(root, train_names, "data.train"), _given(root, val_names, "data.val")
     layout = Layout(reader.format) if given_train else _layout(reader)
@@ -193,7 +211,7 @@ def _load(reader: SourceReader, train_names: Sequence[str], val_names: Sequence[
         raise DetectError(f"No training box in {root} is inside its image and 2 pixels a side. Are they in pixels?")
     made = val is None
     if val is None:
-        train, val = _split(train, seed, root)
+        train, val = _split(train, seed, root, set(held_out or ()))
 
     shared = np.flatnonzero(also_in(val, train)) if reader.open_images else np.zeros(0, int)
     findings.count("shared_image", (val.paths[index] for index in shared))
@@ -204,7 +222,13 @@ def _load(reader: SourceReader, train_names: Sequence[str], val_names: Sequence[
     return Dataset(root, formats, classes, train, val, test, findings.problems(), len(shared), seed if made else None)
 
 
-def _split(table: AnnotationTable, seed: int, root: Path) -> tuple[AnnotationTable, AnnotationTable]:
+def _split(
+    table: AnnotationTable, seed: int, root: Path, held_out: set[str]
+) -> tuple[AnnotationTable, AnnotationTable]:
+    if held_out:
+        chosen = np.array([path in held_out for path in _relative_paths(table, root)])
+        if len(held_out) / 2 < chosen.sum() < len(table):  # If most are absent, this is another data set.
+            return table.select(~chosen), table.select(chosen)
     for copies_together in (True, False):  # If nearly all are copies of one image, they must be parted, and counted.
         chosen = choose_validation(table, seed, copies_together)
         if np.diff(table.offsets)[chosen].any():
@@ -213,6 +237,10 @@ def _split(table: AnnotationTable, seed: int, root: Path) -> tuple[AnnotationTab
         f"{root} has too few labelled images to set some aside for validation: no class is in two of them.\n"
         "Label more, or name validation data with data.val."
     )
+
+
+def _relative_paths(table: AnnotationTable, root: Path) -> list[str]:
+    return list(map(Findings(root).relative, table.paths.tolist()))
 
 
 def _layout_around(reader: SourceReader, train: list[Path]) -> Layout:

@@ -184,7 +184,11 @@ class Trainer:
         network = self.stepper.network
         weights = {key: value.cpu() for key, value in network.state_dict().items()}
         return Checkpoint(
-            self.config.model_dump(mode="json"), list(network.scheme.classes), weights, self.score_threshold
+            self.config.model_dump(mode="json"),
+            list(network.scheme.classes),
+            weights,
+            self.score_threshold,
+            self.data.held_out,
         )
 
     def _save(self) -> None:

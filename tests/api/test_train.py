@@ -119,6 +119,16 @@ def test_badly_matched_anchors_are_fitted_and_stored(tiny, tmp_path, capsys):
     assert yaml.safe_load((tmp_path / "config.yaml").read_text())["anchors"]["sizes"] == sizes
 
 
+def test_a_made_split_outlasts_changes_to_the_data(tiny, tmp_path):
+    root = shutil.copytree(tiny["data.root"], tmp_path / "data", ignore=shutil.ignore_patterns("ImageSets"))
+    result = detect.train(None, {**tiny, "data.root": root, "train.epochs": 8, "output": tmp_path / "run"})
+    held_out = (result.output / "split/val.txt").read_text().split()
+    for image in [path for path in root.glob("JPEGImages/*") if f"JPEGImages/{path.name}" not in held_out][::2]:
+        image.unlink()
+        (root / "Annotations" / f"{image.stem}.xml").unlink()
+    assert detect.evaluate(result.output / "last.pt", {"device": "cpu"}).map == result.map > 0
+
+
 def test_early_stopping(tiny, tmp_path):
     keys = {"train.epochs": 15, "train.patience": 2, "train.lr": 1e-12, "train.freeze_norm": True}
     result = detect.train(None, {**tiny, **keys, "train.precision": "float32", "output": tmp_path})
