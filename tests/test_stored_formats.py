@@ -1,0 +1,53 @@
+"""Files that earlier releases wrote. Never regenerate them: add a folder for each new format version.
+
+`stopped` is a run on generated shapes, interrupted in its second epoch; `finished` is the same run's end, without
+its weights; `expected.json` is what `stopped`'s checkpoints found in `shapes.png` when they were written.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import detect
+from detect.checkpoint import VERSION, Checkpoint
+from detect.config import load_config
+from detect.report.page import write_report
+
+
+@pytest.fixture(params=range(1, VERSION + 1))
+def stored(request):
+    return Path(__file__).parent / "fixtures" / f"format_{request.param}"
+
+
+@pytest.mark.parametrize("name", ["last.pt", "best.pt"])
+def test_checkpoints_predict_what_they_did(stored, name):
+    expected = json.loads((stored / "expected.json").read_text())[name]["detections"]
+    found = detect.Detector.load(stored / "stopped" / name, "cpu")(stored / "shapes.png")
+    assert found.names == [each["name"] for each in expected] != []
+    np.testing.assert_allclose(found.boxes, [each["box"] for each in expected], atol=0.01)
+    np.testing.assert_allclose(found.scores, [each["score"] for each in expected], atol=1e-4)
+
+
+def test_a_stopped_run_resumes(stored, shapes, tmp_path):
+    folder = shutil.copytree(stored / "stopped", tmp_path / "run")
+    assert detect.resume(folder, {"data.root": shapes}).map > 0.2
+    rows, then = (
+        [*map(json.loads, (run / "metrics.jsonl").read_text().splitlines())] for run in (folder, stored / "finished")
+    )
+    assert rows[0] == then[0]
+    assert [row["step"] for row in rows] == [row["step"] for row in then]
+    steps = {
+        int(state["step"]) for state in Checkpoint.load(folder / "last.pt").training["optimizer"]["state"].values()
+    }
+    assert steps == {rows[-1]["step"]}
+
+
+def test_run_folders_open(stored, tmp_path):
+    assert load_config(stored / "finished/config.yaml").model.backbone == "test_efficientnet"
+    write_report([stored / "finished"], tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert f"{100 * json.loads((stored / 'finished/results.json').read_text())['map']:.1f}" in page
+    assert "data:image" in page
