@@ -1,12 +1,13 @@
 """Time the losses, forward and backward, beside torchvision's focal loss and the plain formulas.
 
-    python tools/bench/losses.py [--device cuda] [--only eager compiled others]
+    python tools/bench/losses.py [--device cuda] [--only eager others compiled] [--cold]
 
 Rivals take turns, and each time is a median. Memory is the peak that torch allocates beyond the inputs.
 """
 
 import argparse
 import ctypes
+import itertools
 import mmap
 import os
 import statistics
@@ -84,11 +85,14 @@ def race(rivals: Sequence[Loss], input: Tensor, seconds: float) -> list[float]:
     for loss in rivals:
         torch.testing.assert_close(loss(input), rivals[0](input), rtol=1e-3, atol=0)
         run(loss, input)
-    rounds: list[list[float]] = []
+    times: list[list[float]] = [[] for _ in rivals]
+    # What a rival pays for fresh memory depends on who ran before it, so every order is used equally.
     end = time.perf_counter() + seconds
-    while len(rounds) < 5 or time.perf_counter() < end:
-        rounds.append([run(loss, input) for loss in rivals])
-    return [1000 * statistics.median(times) for times in zip(*rounds, strict=True)]
+    while len(times[0]) < 6 or time.perf_counter() < end:
+        for order in itertools.permutations(range(len(rivals))):
+            for index in order:
+                times[index].append(run(rivals[index], input))
+    return [1000 * statistics.median(own) for own in times]
 
 
 def peak_bytes(loss: Loss, input: Tensor) -> int:

@@ -57,7 +57,7 @@ def draw_reconstructions(runs: list[Run], digits: Tensor, folder: Path, file: Pa
         model = autoencoder()
         model.load_state_dict(torch.load(run.model_file(folder), weights_only=True))
         rows[run.loss] = reconstruct(model, digits)
-    figure = Figure(figsize=(10, 0.66 * len(rows)), layout="constrained")
+    figure = Figure(figsize=(10, 0.6 * len(rows)), layout="constrained")
     for axes, (name, images) in zip(figure.subplots(len(rows)), rows.items(), strict=True):
         strip = torch.hstack(images[:shown].view(-1, 28, 28).unbind())
         axes.imshow(strip.numpy(), cmap="gray", vmin=-1, vmax=1, interpolation="nearest")
