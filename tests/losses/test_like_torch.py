@@ -185,7 +185,7 @@ def test_nan_gives_nan(differentiate, name, place):
     assert gradient[place].isnan()
 
 
-@pytest.mark.parametrize("gamma", [0, 0.5, 2, 5])
+@pytest.mark.parametrize("gamma", [0, 1e-60, 0.5, 2, 5])
 def test_masked_logits_cost_nothing(differentiate, gamma):
     logits = torch.tensor([[0.0, -math.inf, -math.inf]])
     for loss, input, target in [
