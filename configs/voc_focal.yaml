@@ -10,6 +10,7 @@ model:
   channels: 64
   tower_depth: 1
 anchors:
+  reference_size: 256
   fit: false
 loss:
   classification: sigmoid_focal
