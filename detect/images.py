@@ -113,11 +113,11 @@ def _formats() -> tuple[str, ...]:
 
 @contextmanager
 def _explained(name: object) -> Iterator[None]:
+    # Pillow warns of large photos and of flaws in metadata, neither of which matters here. The filter stays, since
+    # images are read on several threads, where catch_warnings can leave anyone's filters in any state.
+    warnings.filterwarnings("ignore", module=r"PIL\.")
     try:
-        # Pillow warns of large photos and of flaws in metadata, neither of which matters here.
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
+        yield
     except FileNotFoundError:
         raise DetectError(f"{name}: the image is missing.") from None
     except UnidentifiedImageError:

@@ -39,4 +39,5 @@ def differentiate(request, monkeypatch):
 
         return value.detach().cpu(), pull(torch.ones_like(value))[0].cpu()
 
+    run.on_gpu = device == "cuda"
     return run

@@ -52,7 +52,8 @@ def test_sigmoid_and_binary_focal(differentiate, gamma):
         for loss, logits in [(losses.sigmoid_focal_loss, INPUTS[:, None]), (losses.binary_focal_loss, INPUTS)]:
             found = differentiate(loss, logits, labels, gamma=gamma, reduction="none")
             for tensor, expected in zip(found, sigmoid_oracle(gamma, label), strict=True):
-                assert_exact(tensor, expected)
+                # A GPU's exp and log round less tightly, and a power of 50 magnifies that to 1.1e-5.
+                assert_exact(tensor, expected, 2e-5 if gamma == 50 and differentiate.on_gpu else 1e-5)
 
 
 @pytest.mark.parametrize("gamma", [0, 0.5, 2, 3])
