@@ -64,7 +64,7 @@ def checked_labels(
             f"logits of shape {list(logits.shape)} need targets of shape {list(logits.shape[:-1])}, "
             f"not {list(targets.shape)}: classes go on the last axis, with one label for each row"
         )
-    classes = logits.shape[-1] - background
+    classes = logits.shape[-1] - (1 if background else 0)
     layout = "the background and C classes" if background else "C classes, with no background column"
     if classes < 1:
         raise ValueError(f"logits of shape {list(logits.shape)} hold no object class: the last axis is {layout}")
