@@ -11,7 +11,6 @@ from detect.config import Config
 from detect.data.loader import Batch
 from detect.data.table import AnnotationTable
 from detect.errors import DetectError
-from detect.terminal import console
 
 MAX_SKIPPED_IN_A_ROW = 20  # leaves float16's loss scale room to settle
 
@@ -27,7 +26,7 @@ class FaultWatch:
     def note(self, parts: list[Batch], fault: str | None, step: int) -> None:
         for reason in {reason for part in parts for reason in part.unreadable} - self.named:
             self.named.add(reason)
-            console.print(f"Skipped a training image. {reason}", style="yellow")
+            print(f"Skipped a training image. {reason}")  # not the console, which only the leader has
         self.in_a_row = self.in_a_row + 1 if fault else 0
         if self.in_a_row >= MAX_SKIPPED_IN_A_ROW:
             names = [self.table.path(index).name for part in parts for index in part.indices]

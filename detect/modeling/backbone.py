@@ -1,6 +1,5 @@
 """Any timm model as a source of feature maps at strides 8, 16 and 32."""
 
-import inspect
 import logging
 from pathlib import Path
 from typing import Any
@@ -51,7 +50,7 @@ def _create(name: str, size: tuple[int, int], pretrained: bool, weights: Path | 
         raise DetectError(f"model.backbone_weights: there is no file {weights}.")
     options: dict[str, Any] = {"pretrained_cfg_overlay": {"file": str(weights)}} if weights else {}
     # timm warns that the classifier's weights go unused, which is the point of features_only.
-    logger = logging.getLogger(inspect.getmodule(timm.models.load_pretrained).__name__)  # type: ignore[union-attr]
+    logger = logging.getLogger("timm")
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:

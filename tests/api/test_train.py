@@ -1,5 +1,8 @@
 import json
+import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -177,3 +180,41 @@ def test_the_papers_recipes_take_a_few_steps(recipe, tmp_path, device):
     [row] = rows(result.output)
     assert (row["step"], row["skipped_steps"], row["metric"]) == (2, 0, load_config(recipe).eval.metric)
     assert row["loss"] > 0
+
+
+def test_odd_class_names_stay_text_in_an_ascii_terminal(tiny, tmp_path):
+    root = shutil.copytree(tiny["data.root"], tmp_path / "données 犬")
+    for path in root.glob("Annotations/*.xml"):
+        text = path.read_text().replace("circle", "[bold]犬").replace("square", "background")
+        path.write_text(text.replace("triangle", "&lt;b&gt;é"), encoding="utf-8")
+    keys = {
+        **tiny,
+        "data.root": root,
+        "train.epochs": 1,
+        "output": tmp_path / "run",
+        "loss.classification": "softmax_ce",
+    }
+    command = [sys.executable, "-m", "detect", "train", *(f"{key}={value}" for key, value in keys.items())]
+    done = subprocess.run(command, capture_output=True, text=True, env={**os.environ, "PYTHONIOENCODING": "ascii"})
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count(r"[bold]\u72ac") == 2  # in the list of classes and in the table of scores
+    assert list(json.loads((tmp_path / "run/results.json").read_bytes())["per_class"]) == [
+        "<b>é",
+        "[bold]犬",
+        "background",
+    ]
+    assert "<b>é" not in (tmp_path / "run/report.html").read_text(encoding="utf-8")
+
+
+def test_a_crowded_image_and_an_empty_one(tiny, tmp_path):
+    root = shutil.copytree(tiny["data.root"], tmp_path / "data")
+    box = "<object><name>square</name><bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox></object>"
+    crowd = "".join(box.format(x, y, x + 9, y + 9) for x in range(1, 51) for y in range(1, 51))
+    for split in ("train", "val"):
+        (root / f"Annotations/{split}_0000.xml").write_text(f"<annotation>{crowd}</annotation>")
+        (root / f"Annotations/{split}_0001.xml").write_text("<annotation/>")
+    detect.train(
+        None, {**tiny, "data.root": root, "train.epochs": 1, "train.batch_size": 1, "output": tmp_path / "run"}
+    )
+    assert rows(tmp_path / "run")[0]["skipped_steps"] == 0
+    assert Checkpoint.load(tmp_path / "run/last.pt").config["eval"]["max_detections"] == 2500

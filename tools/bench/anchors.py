@@ -14,10 +14,11 @@ import detect
 from detect.config import parse_overrides
 
 SIDE = 128
+BARS = [((56, 119), (8, 12)), ((56, 119), (4, 6)), ((48, 99), (4, 6))]  # (length, thickness)
 
 
-def generate_bars(root: Path) -> None:
-    """YOLO-format images of a few bars each, 8 to 25 times as long as they are thick, lying or standing."""
+def generate_bars(root: Path, length: tuple[int, int], thickness: tuple[int, int]) -> None:
+    """YOLO-format images of a few bars each, lying or standing, with `length` and `thickness` (from, to) pixels."""
     random = np.random.default_rng(0)
     for split, count in {"train": 600, "val": 200}.items():
         for kind in ("images", "labels"):
@@ -26,7 +27,7 @@ def generate_bars(root: Path) -> None:
             image = Image.fromarray(random.integers(0, 110, (16, 16, 3), np.uint8)).resize((SIDE, SIDE))
             rows = []
             for _ in range(random.integers(2, 6)):
-                size = random.permutation([random.integers(48, 100), random.integers(4, 7)])
+                size = random.permutation([random.integers(*span, endpoint=True) for span in (length, thickness)])
                 corner, label = random.integers(0, SIDE - size), random.integers(2)
                 color = random.integers(90, 160, 3) + 95 * np.eye(3, dtype=int)[2 * label]
                 ImageDraw.Draw(image).rectangle([*corner, *(corner + size - 1)], tuple(color.tolist()))
@@ -37,17 +38,18 @@ def generate_bars(root: Path) -> None:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        root = Path(scratch, "bars")
-        generate_bars(root)
-        keys = {"data.root": root, "eval.metric": "coco", "eval.every": 99, **parse_overrides(sys.argv[1:])}
-        runs = {
-            name: detect.train("demo.yaml", {**keys, "anchors.fit": name == "fitted", "output": Path(scratch, name)})
-            for name in ("default", "fitted")
-        }
-    print("\n| Anchors | AP | AP50 | AP75 |\n| --- | ---: | ---: | ---: |")
-    for name, run in runs.items():
-        print(f"| {name} |", " | ".join(f"{100 * run.results[key]:.1f}" for key in ("map", "ap50", "ap75")), "|")
+    lines = ["| Length | Thickness | Default anchors | Fitted |", "| --- | --- | ---: | ---: |"]
+    keys = {"eval.metric": "coco", "eval.every": 99, **parse_overrides(sys.argv[1:])}
+    for spans in BARS:
+        cells = [f"{low} to {high}" for low, high in spans]
+        with tempfile.TemporaryDirectory() as scratch:
+            generate_bars(Path(scratch, "bars"), *spans)
+            for fit in (False, True):
+                where = {"data.root": Path(scratch, "bars"), "output": Path(scratch, str(fit))}
+                results = detect.train("demo.yaml", {**keys, **where, "anchors.fit": fit}).results
+                cells.append(" / ".join(f"{100 * results[key]:.1f}" for key in ("map", "ap50", "ap75")))
+        lines.append(f"| {' | '.join(cells)} |")
+    print("\nAP / AP50 / AP75\n", *lines, sep="\n")
 
 
 if __name__ == "__main__":
