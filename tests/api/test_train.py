@@ -208,7 +208,8 @@ def test_odd_class_names_stay_text_in_an_ascii_terminal(tiny, tmp_path):
 
 def test_a_crowded_image_and_an_empty_one(tiny, tmp_path):
     root = shutil.copytree(tiny["data.root"], tmp_path / "data")
-    box = "<object><name>square</name><bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox></object>"
+    corners = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>"
+    box = f"<object><name>square</name><bndbox>{corners}</bndbox></object>"
     crowd = "".join(box.format(x, y, x + 9, y + 9) for x in range(1, 51) for y in range(1, 51))
     for split in ("train", "val"):
         (root / f"Annotations/{split}_0000.xml").write_text(f"<annotation>{crowd}</annotation>")
