@@ -44,6 +44,10 @@ def milliseconds(job: Callable[[], Any], device: torch.device) -> float:
     return 1000 * statistics.median(times[2:])
 
 
+def total(losses: dict[str, torch.Tensor]) -> torch.Tensor:
+    return losses["classification"] + losses["bbox_regression"]
+
+
 def torchvision_jobs(batch: Batch, ours: Stepper, logits: torch.Tensor, deltas: torch.Tensor) -> Jobs:
     device, side, anchors, levels = ours.device, ours.network.size[0], ours.network.anchors, ours.network.level_sizes
     body = resnet50(norm_layer=FrozenBatchNorm2d, zero_init_residual=False)
@@ -63,7 +67,7 @@ def torchvision_jobs(batch: Batch, ours: Stepper, logits: torch.Tensor, deltas: 
     by_level = {key: value.detach().split(levels, 1) for key, value in outputs.items()}
 
     def step() -> None:
-        loss = sum(model([image.to(device) for image in images], targets).values())
+        loss = total(model([image.to(device) for image in images], targets))
         loss.item()
         optimizer.zero_grad()
         loss.backward()
@@ -71,9 +75,7 @@ def torchvision_jobs(batch: Batch, ours: Stepper, logits: torch.Tensor, deltas: 
 
     return {
         "A training step": step,
-        "Matching and loss": lambda: sum(
-            model.compute_loss(targets, outputs, [anchors] * len(images)).values()
-        ).backward(),
+        "Matching and loss": lambda: total(model.compute_loss(targets, outputs, [anchors] * len(images))).backward(),
         "Postprocess": partial(
             model.postprocess_detections, by_level, [anchors.split(levels)] * len(images), [(side, side)] * len(images)
         ),
