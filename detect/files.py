@@ -2,27 +2,38 @@
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from detect.errors import DetectError
 
 
+@contextmanager
+def written_aside(path: Path, name: str | None = None) -> Iterator[Path]:
+    """A file beside `path` to write bit by bit, which becomes `path` if all goes well.
+
+    Its default `name` is always the same, so what a kill leaves is reused by the next write.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(name or f".{path.name}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
 def write_atomic(path: Path, content: str | bytes | memoryview) -> None:
     """Replace `path` with `content` in one step, once it is safely on disk. Text is written as UTF-8."""
-    partial = path.with_name(f".{path.name}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
+        with written_aside(path) as partial, partial.open("wb") as file:
             file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
     except OSError as error:
         raise DetectError(f"Could not write {path}: {error.strerror}.") from error
-    finally:
-        if partial.exists():
-            partial.unlink()
 
 
 def write_json(path: Path, value: Any) -> None:

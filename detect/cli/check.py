@@ -68,7 +68,7 @@ def _print(result: CheckResult) -> None:
     from detect.terminal import console
 
     def say(text: str) -> None:
-        print(text.encode(console.encoding, "backslashreplace").decode(console.encoding), flush=True)
+        print(text, flush=True)
 
     def show(head: list[str], rows: list[list[str]]) -> None:
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)

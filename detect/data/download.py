@@ -11,6 +11,7 @@ from urllib.request import urlopen
 from torchvision.datasets.voc import DATASET_YEAR_DICT
 
 from detect.errors import DetectError
+from detect.files import written_aside
 from detect.terminal import console, track
 
 _BLOCK = 2**20
@@ -49,18 +50,12 @@ def _archive_key(source: Path) -> str | None:
 
 def _download(url: str, path: Path, md5: str) -> None:
     console.print(f"Downloading {url}")
-    partial = path.with_name(f"{path.name}.partial")
-    try:
-        with urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            blocks = -(-response.length // _BLOCK) if response.length else None
-            with partial.open("wb") as file:
-                file.writelines(track(iter(lambda: response.read(_BLOCK), b""), path.name, blocks))
+    with urlopen(url, timeout=_TIMEOUT_SECONDS) as response, written_aside(path) as partial:
+        blocks = -(-response.length // _BLOCK) if response.length else None
+        with partial.open("wb") as file:
+            file.writelines(track(iter(lambda: response.read(_BLOCK), b""), path.name, blocks))
         if _md5(partial) != md5:
             raise OSError(f"{path.name} arrived incomplete or changed (its checksum is wrong)")
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _md5(path: Path) -> str:

@@ -4,9 +4,11 @@ import json
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
+
+from detect.files import written_aside
 
 
 class OutputFolder:
@@ -26,16 +28,9 @@ class OutputFolder:
         return path
 
 
-@contextmanager
-def appearing(path: Path) -> Iterator[Path]:
-    """A hidden file of the same suffix to write bit by bit, which becomes `path` if all goes well."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{os.getpid()}{path.suffix}")
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def appearing(path: Path) -> AbstractContextManager[Path]:
+    """`written_aside` under a short name that keeps the suffix, from which video writers take their format."""
+    return written_aside(path, f".partial-{os.getpid()}{path.suffix}")
 
 
 @contextmanager
