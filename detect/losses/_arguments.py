@@ -48,6 +48,14 @@ def check_same_shape(input: Tensor, target: Tensor) -> None:
         )
 
 
+def check_unit_range(values: Tensor, message: str) -> None:
+    if is_plain_eager(values) and values.numel() and values.dtype != torch.bool:
+        low, high = torch.stack(values.detach().aminmax()).tolist()
+        # Mixing or resizing targets can round a hair past the ends.
+        if low < -1e-6 or high > 1 + 1e-6:
+            raise ValueError(f"{message}, but they run from {low:g} to {high:g}")
+
+
 def checked_labels(
     logits: Tensor, targets: Tensor, class_weights: ClassWeights, *, background: bool
 ) -> tuple[Tensor, Tensor | None]:

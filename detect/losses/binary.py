@@ -7,9 +7,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from detect.losses._arguments import Alpha, check_gamma, check_reduction, check_same_shape, reduce, split_alpha, widen
+from detect.losses._arguments import (
+    Alpha,
+    check_gamma,
+    check_reduction,
+    check_same_shape,
+    check_unit_range,
+    reduce,
+    split_alpha,
+    widen,
+)
 from detect.losses._focal import MILD_GAMMA, sigmoid_and_softplus
-from detect.losses._fused import Result, evaluate, in_chunks, is_plain_eager, workspace
+from detect.losses._fused import Result, evaluate, in_chunks, workspace
 from detect.losses.softmax import log_of_rest
 
 
@@ -42,7 +51,7 @@ def binary_focal_loss(
     weights = split_alpha(alpha)
     if function is None and kwargs:
         raise ValueError(f"function is None, so nothing takes {', '.join(kwargs)}")
-    _check_unit_range(targets, "targets must be in 0..1 (for class labels, use sigmoid_focal_loss)")
+    check_unit_range(targets, "targets must be in 0..1 (for class labels, use sigmoid_focal_loss)")
 
     if (function is torch.sigmoid or function is F.sigmoid) and not kwargs:
         if targets.requires_grad or gamma > MILD_GAMMA:
@@ -53,17 +62,9 @@ def binary_focal_loss(
     else:
         probabilities = widen(inputs if function is None else function(widen(inputs), **kwargs))
         check_same_shape(probabilities, targets)
-        _check_unit_range(probabilities, "probabilities must be in 0..1 (for logits, keep function=torch.sigmoid)")
+        check_unit_range(probabilities, "probabilities must be in 0..1 (for logits, keep function=torch.sigmoid)")
         logs = _probability_logs(probabilities)
     return reduce(_from_logs(*logs, targets, gamma, weights), reduction)
-
-
-def _check_unit_range(values: Tensor, message: str) -> None:
-    if is_plain_eager(values) and values.numel() and values.dtype != torch.bool:
-        low, high = torch.stack(values.detach().aminmax()).tolist()
-        # Mixing or resizing targets can round a hair past the ends.
-        if low < -1e-6 or high > 1 + 1e-6:
-            raise ValueError(f"{message}, but they run from {low:g} to {high:g}")
 
 
 def _softmax_logs(logits: Tensor, dim: int) -> tuple[Tensor, Tensor]:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from detect.losses._arguments import Alpha, ClassWeights, check_gamma, split_alpha
 from detect.losses._fused import is_plain_eager, tuning
+from detect.losses.quality import quality_focal_loss
 from detect.losses.sigmoid import sigmoid_focal_loss
 from detect.losses.softmax import softmax_focal_loss
 
@@ -29,22 +30,17 @@ class _ClassificationLoss(nn.Module):
         # A setting like gamma, so it follows `.to` but stays out of checkpoints.
         self.register_buffer("class_weights", weights, persistent=False)
 
+
+class _LabelLoss(_ClassificationLoss):
     def total(self, logits: Tensor, targets: Tensor) -> Tensor:
         raise NotImplementedError
 
     def forward(self, logits: Tensor, targets: Tensor, n_positives: Tensor | float | None = None) -> Tensor:
         """The summed loss over `max(n_positives, 1)`. Positives are counted in `targets` when it is not given."""
-        if n_positives is None:
-            n_positives = (targets > 0).sum()
-        if not isinstance(n_positives, Tensor):
-            return self.total(logits, targets) / max(n_positives, 1)
-        if n_positives.numel() != 1:
-            raise ValueError(f"n_positives must be one number for the whole batch, not shape {list(n_positives.shape)}")
-        total = self.total(logits, targets)
-        return total / n_positives.reshape(()).to(total.dtype).clamp(min=1)
+        return _per_positive(self.total(logits, targets), targets, n_positives)
 
 
-class _FocalLoss(_ClassificationLoss):
+class _FocalLoss(_LabelLoss):
     def __init__(self, gamma: float = 2.0, alpha: Alpha = 0.25, *, class_weights: ClassWeights = None) -> None:
         super().__init__(class_weights)
         check_gamma(gamma)
@@ -76,7 +72,7 @@ class SoftmaxFocalLoss(_FocalLoss):
         return softmax_focal_loss(logits, targets, gamma=self.gamma, alpha=self.alpha, class_weights=self.class_weights)
 
 
-class SoftmaxCrossEntropyLoss(_ClassificationLoss):
+class SoftmaxCrossEntropyLoss(_LabelLoss):
     """Cross-entropy of logits [..., A, C + 1] and labels [..., A] with hard negative mining: SSD's loss.
 
     Each image keeps its positives and the `ceil(neg_pos_ratio * max(positives, 1))` background anchors with the
@@ -101,6 +97,35 @@ class SoftmaxCrossEntropyLoss(_ClassificationLoss):
         losses, targets = torch.atleast_1d(losses, targets)
         keep = (targets > 0) | _hard_negatives(losses.detach(), targets, self.neg_pos_ratio)
         return (losses * keep).sum()
+
+
+class QualityFocalLoss(_ClassificationLoss):
+    """`quality_focal_loss` of logits [..., C], labels [...] and qualities [...], per positive anchor."""
+
+    def __init__(self, gamma: float = 2.0, *, class_weights: ClassWeights = None) -> None:
+        super().__init__(class_weights)
+        check_gamma(gamma)
+        self.gamma = gamma
+
+    def extra_repr(self) -> str:
+        return f"gamma={self.gamma}"
+
+    def forward(
+        self, logits: Tensor, targets: Tensor, quality: Tensor, n_positives: Tensor | float | None = None
+    ) -> Tensor:
+        """The summed loss over `max(n_positives, 1)`. Positives are counted in `targets` when it is not given."""
+        total = quality_focal_loss(logits, targets, quality, gamma=self.gamma, class_weights=self.class_weights)
+        return _per_positive(total, targets, n_positives)
+
+
+def _per_positive(total: Tensor, targets: Tensor, n_positives: Tensor | float | None) -> Tensor:
+    if n_positives is None:
+        n_positives = (targets > 0).sum()
+    if not isinstance(n_positives, Tensor):
+        return total / max(n_positives, 1)
+    if n_positives.numel() != 1:
+        raise ValueError(f"n_positives must be one number for the whole batch, not shape {list(n_positives.shape)}")
+    return total / n_positives.reshape(()).to(total.dtype).clamp(min=1)
 
 
 def _hard_negatives(losses: Tensor, targets: Tensor, ratio: float) -> Tensor:

@@ -69,6 +69,32 @@ def test_compiled_sigmoid_focal(gamma):
 
 
 @functools.cache
+def quality_oracle(gamma, quality):
+    rows = []
+    for x in INPUTS.tolist():
+        p, q = sigmoid(x), sigmoid(-x)
+        gap = (1 - quality) * p - quality * q
+        entropy = quality * mp.log1p(mp.exp(-mp.mpf(x))) + (1 - quality) * mp.log1p(mp.exp(x))
+        focus = abs(gap) ** gamma
+        rows.append(
+            (float(focus * entropy), float(focus * (gap + gamma * p * q * entropy / gap)), float(abs(p - quality)))
+        )
+    return torch.tensor(rows, dtype=torch.float64).T
+
+
+@pytest.mark.parametrize("gamma", [0, 0.5, 2, 5])
+@pytest.mark.parametrize("quality", [0.0, 0.25, 0.875, 1.0])
+def test_quality_focal(differentiate, gamma, quality):
+    values, slopes, gaps = quality_oracle(gamma, quality)
+    labels, qualities = torch.ones(len(INPUTS), dtype=torch.long), torch.full(INPUTS.shape, quality)
+    found = differentiate(losses.quality_focal_loss, INPUTS[:, None], labels, qualities, gamma=gamma, reduction="none")
+    clear = (gaps > 0.05) | (quality in (0, 1))  # where p crosses a soft target, p − y cancels in any float32 code
+    for tensor, expected in zip(found, (values, slopes), strict=True):
+        assert_exact(tensor[clear], expected[clear].tolist())
+        torch.testing.assert_close(tensor[~clear, 0].double(), expected[~clear], rtol=0, atol=1e-6)
+
+
+@functools.cache
 def softmax_oracle(gamma):
     generator = torch.Generator().manual_seed(0)
     rows = torch.randn(len(INPUTS), 3, generator=generator)

@@ -12,7 +12,14 @@ from torch.utils.checkpoint import checkpoint
 
 from detect import losses
 
+
+def with_quality(loss):
+    return lambda logits, labels: loss(logits, labels, labels * 0.3)
+
+
 LABELLED = {
+    "quality": with_quality(partial(losses.quality_focal_loss, gamma=1.5, reduction="none")),
+    "quality-module": with_quality(losses.QualityFocalLoss(class_weights=[1, 2, 3, 4])),
     "sigmoid": partial(losses.sigmoid_focal_loss, gamma=0.5),
     "sigmoid-none": partial(losses.sigmoid_focal_loss, reduction="none"),
     "sigmoid-module": losses.SigmoidFocalLoss(class_weights=[1, 2, 3, 4]),

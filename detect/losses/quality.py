@@ -1,0 +1,60 @@
+"""Quality focal loss: a score learns how good its box is, rather than 1."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from detect.losses._arguments import ClassWeights, check_reduction, check_unit_range, checked_labels, working_dtype
+from detect.losses._focal import mean_over_labelled, object_weights
+from detect.losses.sigmoid import sigmoid_focal_loss
+
+
+def quality_focal_loss(
+    logits: Tensor,
+    targets: Tensor,
+    quality: Tensor,
+    *,
+    gamma: float = 2.0,
+    reduction: str = "sum",
+    class_weights: ClassWeights = None,
+) -> Tensor:
+    """|y − p|^γ · BCE(p, y) (Li et al., 2020), where y is `quality` for an anchor's own class and 0 for the others.
+
+    Args:
+        logits: [..., C], with no background column.
+        targets: [...] integers: 0 is background, 1..C are objects, and negative ones are ignored.
+        quality: [...] in 0..1, usually the predicted box's IoU. It is read only for objects, and gets no gradient.
+        gamma: how strongly elements near their target are discounted. 0 gives binary cross-entropy.
+        reduction: "sum", "mean" over the elements that are not ignored, or "none" for [..., C].
+        class_weights: C numbers. Number c - 1 multiplies the one positive element of each anchor labelled c.
+
+    Returns:
+        float32, or float64 for float64 logits.
+    """
+    check_reduction(reduction)
+    targets, class_weights = checked_labels(logits, targets, class_weights, background=False)
+    if quality.shape != targets.shape:
+        raise ValueError(f"quality has shape {list(quality.shape)}, but needs the targets' {list(targets.shape)}")
+    dtype, others, own = working_dtype(logits), targets <= 0, (targets - 1).clamp(min=0).unsqueeze(-1)
+    quality = quality.detach().to(dtype).masked_fill(others, 0)
+    check_unit_range(quality, "quality must be in 0..1")
+
+    # At y = 0 this is plain focal loss, so only one element of each anchor is left to do.
+    summed = reduction != "none"
+    negatives = sigmoid_focal_loss(logits, targets, gamma=gamma, alpha=(0, 1), reduction="sum" if summed else "none")
+    own_logits = logits.gather(-1, own).squeeze(-1).to(dtype).masked_fill(others, 0)
+    positives = _soft_term(own_logits, quality, gamma).masked_fill(others, 0) * object_weights(
+        targets, 1, class_weights
+    )
+    if not summed:
+        return negatives.scatter_add(-1, own, positives.unsqueeze(-1))
+    total = negatives + positives.sum()
+    return mean_over_labelled(total, targets, logits.shape[-1]) if reduction == "mean" else total
+
+
+def _soft_term(logits: Tensor, yes: Tensor, gamma: float) -> Tensor:
+    no = 1 - yes
+    entropy = -(yes * F.logsigmoid(logits) + no * F.logsigmoid(-logits))
+    # p − y, with no subtraction from 1. The floor keeps the slope finite at p = y when gamma is under 1.
+    gap = no * logits.sigmoid() - yes * (-logits).sigmoid()
+    return gap.abs().clamp(min=torch.finfo(gap.dtype).tiny) ** gamma * entropy
