@@ -22,6 +22,13 @@ def intersection(boxes: Tensor, others: Tensor) -> Tensor:
     return across.mul_(torch.minimum(bottom, y2).sub_(torch.maximum(top, y1)).clamp_(min=0))
 
 
+def paired_iou(boxes: Tensor, others: Tensor) -> Tensor:
+    """[..., 4] boxes and as many others, which must have some area -> [...]."""
+    sides = torch.minimum(boxes[..., 2:], others[..., 2:]) - torch.maximum(boxes[..., :2], others[..., :2])
+    shared = sides.clamp(min=0).prod(-1)
+    return shared / (area(boxes) + area(others) - shared)
+
+
 @dataclass(frozen=True)
 class BoxCoder:
     """R-CNN's coding of a box against an anchor: centre offsets and log sizes, each over its variance."""

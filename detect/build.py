@@ -13,6 +13,7 @@ from detect.boxes import BoxCoder
 from detect.config import Config
 from detect.errors import DetectError, suggest
 from detect.modeling.anchors import AnchorGenerator
+from detect.modeling.atss import AdaptiveMatcher
 from detect.modeling.backbone import Backbone
 from detect.modeling.criterion import BoxLoss, Criterion
 from detect.modeling.heads import Head, RetinaNetHead, SSDHead
@@ -24,8 +25,14 @@ from detect.modeling.scheme import Scheme, SigmoidScheme, SoftmaxScheme
 from detect.resize import Resize
 
 BOX_BETA = 0.11  # about the size of a matched anchor's error, in RetinaNet's coding
+ATSS_CELLS = 9  # of each level, whose anchors are an object's candidates
 
-_SCHEMES = {"sigmoid_focal": SigmoidScheme, "softmax_ce": SoftmaxScheme, "softmax_focal": SoftmaxScheme}
+_SCHEMES = {
+    "sigmoid_focal": SigmoidScheme,
+    "quality_focal": SigmoidScheme,
+    "softmax_ce": SoftmaxScheme,
+    "softmax_focal": SoftmaxScheme,
+}
 _IOU_LOSSES = {
     "giou": ops.generalized_box_iou_loss,
     "diou": ops.distance_box_iou_loss,
@@ -65,8 +72,7 @@ def build_network(config: Config, classes: Sequence[str], *, pretrained: bool = 
 
 
 def build_criterion(config: Config, classes: Sequence[str]) -> Criterion:
-    matcher = Matcher(config.matcher.background_iou, config.matcher.positive_iou)
-    return Criterion(matcher, _class_loss(config, classes), _box_loss(config))
+    return Criterion(_matcher(config), _class_loss(config, classes), _box_loss(config))
 
 
 def build_resize(config: Config) -> Resize:
@@ -79,6 +85,12 @@ def build_postprocess(config: Config) -> Postprocess:
     return Postprocess(coder, build_resize(config), keys.score_threshold, keys.nms_iou, keys.max_detections, keys.top_k)
 
 
+def _matcher(config: Config) -> Matcher:
+    if config.matcher.kind == "atss":
+        return AdaptiveMatcher(nearest=[ATSS_CELLS * len(level) for level in config.anchors.shapes(config.data.size)])
+    return Matcher(config.matcher.background_iou, config.matcher.positive_iou)
+
+
 def _class_loss(config: Config, classes: Sequence[str]) -> nn.Module:
     loss = config.loss
     for name in loss.class_weights.keys() - set(classes):
@@ -86,6 +98,8 @@ def _class_loss(config: Config, classes: Sequence[str]) -> nn.Module:
     weights = [loss.class_weights.get(name, 1.0) for name in classes] if loss.class_weights else None
     if loss.classification == "softmax_ce":
         return losses.SoftmaxCrossEntropyLoss(loss.neg_pos_ratio, class_weights=weights)
+    if loss.classification == "quality_focal":
+        return losses.QualityFocalLoss(loss.gamma, class_weights=weights)
     focal = losses.SigmoidFocalLoss if loss.classification == "sigmoid_focal" else losses.SoftmaxFocalLoss
     return focal(loss.gamma, loss.alpha, class_weights=weights)
 

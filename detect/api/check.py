@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from detect.config import Config, Overrides, load_config
+from detect.config import DEFAULT_RECIPE, Config, Overrides, load_config
 from detect.data.anchor_fit import better_anchors, object_shapes, reach
 from detect.data.classes import class_counts
 from detect.data.dataset import Dataset, load_dataset
@@ -45,7 +45,7 @@ def check(
     cfg: str | Path | None = None, overrides: Overrides | None = None, *, contact_sheet: bool = True
 ) -> CheckResult:
     """Read a data set as training would, and describe it. Only the contact sheet writes anything."""
-    config = load_config(cfg, overrides)
+    config = load_config(cfg or DEFAULT_RECIPE, overrides)
     data = config.data
     dataset = load_dataset(data.folder, data.train, data.val, seed=config.seed, format=data.format)
     tables = dataset.used()
@@ -54,7 +54,7 @@ def check(
     columns = {"width": sides[0], "height": sides[1], "height_over_width": sides[1] / sides[0]}
     columns |= {"input_width": objects[:, 0], "input_height": objects[:, 1]} if len(objects) else {}
 
-    iou = config.matcher.positive_iou
+    iou = config.matcher.least_iou
     fitted = better_anchors(objects, config.anchors, data.size, iou)
     result = CheckResult(
         config=config,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from detect.build import build_network, build_resize, build_scheme
 from detect.checkpoint import Checkpoint
-from detect.config import Config, Overrides, load_config
+from detect.config import DEFAULT_RECIPE, Config, Overrides, load_config
 from detect.config.schema import DataConfig
 from detect.data.anchor_fit import better_anchors, object_shapes, reach
 from detect.data.dataset import Dataset
@@ -22,12 +22,14 @@ _ARCHITECTURE = ("backbone", "neck", "head", "channels", "tower_depth")
 
 
 def training_config(cfg: str | Path | None, overrides: Overrides | None) -> Config:
-    """The config of a new run. With model.init, the architecture and anchors are that checkpoint's."""
+    """The config of a new run. With model.init, the architecture, anchors and their matcher are that checkpoint's."""
+    cfg = cfg or DEFAULT_RECIPE
     config = load_config(cfg, overrides)
     if config.model.init is None:
         return config
     stored = Checkpoint.load(config.model.init).config
     inherited = {
+        "matcher.kind": load_config(stored=[(str(config.model.init), stored)]).matcher.kind,
         "model": {key: stored["model"][key] for key in _ARCHITECTURE},
         "anchors": {**stored["anchors"], "fit": config.anchors.fit},
     }
@@ -57,7 +59,7 @@ def resolve(config: Config, data: Dataset) -> Config:
 
 
 def _settle_anchors(config: Config, table: AnnotationTable) -> Config:
-    size, iou = config.data.size, config.matcher.positive_iou
+    size, iou = config.data.size, config.matcher.least_iou
     anchors = config.anchors.in_pixels(size)
     objects = object_shapes(table, build_resize(config))
     if not len(objects):
@@ -66,7 +68,8 @@ def _settle_anchors(config: Config, table: AnnotationTable) -> Config:
     if anchors.fit and (fitted := better_anchors(objects, anchors, size, iou)):
         anchors, reached = fitted, reach(objects, fitted.shapes(size), iou)
         note += f" Fitted to them (sizes {fitted.sizes}, ratios {fitted.ratios}), they reach {reached:.0%}."
-    console.print(note)
+    if iou:
+        console.print(note)
     return config.model_copy(update={"anchors": anchors.model_copy(update={"fit": False})})
 
 

@@ -33,6 +33,7 @@ RESUME_KEYS = (
     "device",
     "data.root",
     "data.workers",
+    "data.cache_gb",
     "train.accumulate",
     "train.precision",
     "train.save_minutes",

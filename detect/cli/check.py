@@ -97,8 +97,9 @@ def _print(result: CheckResult) -> None:
 
     config = result.config
     width, height = config.data.size
-    iou, fit = config.matcher.positive_iou, "" if config.anchors.fit else " Set anchors.fit=true to use them."
-    say(f"\nAt {width}x{height} the anchors reach {result.reach:.1%} of the training objects (IoU {iou}).")
+    iou, fit = config.matcher.least_iou, "" if config.anchors.fit else " Set anchors.fit=true to use them."
+    if iou:
+        say(f"\nAt {width}x{height} the anchors reach {result.reach:.1%} of the training objects (IoU {iou}).")
     if result.fitted_reach is not None:
         say(f"Anchors fitted to these boxes reach {result.fitted_reach:.1%}.{fit}")
     for problem in dataset.problems:

@@ -14,6 +14,7 @@ MAX_ALIASES = 20
 # A wheel holds the recipes inside the package; a checkout, beside it.
 _PACKAGE = Path(__file__).resolve().parents[1]
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+DEFAULT_RECIPE = SHIPPED / "default.yaml"  # for a job that names none
 
 
 class _TextLoader(yaml.SafeLoader):

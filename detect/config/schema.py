@@ -57,6 +57,8 @@ class DataConfig(Section):
     """Train on boxes marked difficult. If false, they count as neither object nor background."""
     workers: Annotated[int, Field(ge=0, le=256)] | None = None
     """Loader processes for each training process. null: chosen from the free cores."""
+    cache_gb: NonNegative = 1.0
+    """Memory for decoded training images, when there are no workers. It changes the speed and not the result."""
 
     @property
     def folder(self) -> Path:
@@ -106,24 +108,28 @@ class ModelConfig(Section):
         return bool(self.pretrained or self.backbone_weights or self.init)
 
 
-def _by_kind(retinanet: Any, ssd: Any) -> Any:
-    return Field(default_factory=lambda keys: ssd if keys.get("kind") == "ssd" else retinanet)
+def _by_kind(retinanet: Any, **others: Any) -> Any:
+    return Field(default_factory=lambda keys: others.get(keys.get("kind", ""), retinanet))
 
 
 class AnchorConfig(Section):
-    kind: Literal["retinanet", "ssd"] = "retinanet"
-    """Whose anchors. It also sets the defaults of sizes, reference_size, ratios and variances."""
-    sizes: Positives = _by_kind([32.0, 64.0, 128.0, 256.0, 512.0], [30.0, 60.0, 111.0, 162.0, 213.0, 264.0, 315.0])
+    kind: Literal["retinanet", "ssd", "single"] = "retinanet"
+    """Whose anchors; single is one square a cell, for matcher.kind=atss. It sets the defaults of the next keys."""
+    sizes: Positives = _by_kind(
+        [32.0, 64.0, 128.0, 256.0, 512.0],
+        ssd=[30.0, 60.0, 111.0, 162.0, 213.0, 264.0, 315.0],
+        single=[48.0, 96.0, 192.0, 384.0, 768.0],
+    )
     """One size for each level, so this sets the number of levels. ssd takes one more, past the last level."""
-    reference_size: Positive | None = _by_kind(384.0, 300.0)
+    reference_size: Positive | None = _by_kind(384.0, ssd=300.0, single=None)
     """The input side that sizes are meant for; they are scaled to the real input. null: sizes are input pixels."""
-    ratios: Positives = _by_kind([0.5, 1.0, 2.0], [0.5, 2.0, 1 / 3, 3.0])
+    ratios: Positives = _by_kind([0.5, 1.0, 2.0], ssd=[0.5, 2.0, 1 / 3, 3.0], single=[1.0])
     """Heights over widths."""
-    scales: Positives = [1.0, 2 ** (1 / 3), 2 ** (2 / 3)]
-    """retinanet: multiples of each level's size."""
+    scales: Positives = _by_kind([1.0, 2 ** (1 / 3), 2 ** (2 / 3)], single=[1.0])
+    """retinanet, single: multiples of each level's size."""
     per_cell: list[Annotated[int, Field(ge=2)]] = [4, 6, 6, 6, 4, 4]
     """ssd: anchors in a cell of each level: two squares, then the first of ratios."""
-    variances: tuple[Positive, Positive] = _by_kind((1.0, 1.0), (0.1, 0.2))
+    variances: tuple[Positive, Positive] = _by_kind((1.0, 1.0), ssd=(0.1, 0.2), single=(0.25, 0.25))
     """Box coding divides centre offsets by the first and log sizes by the second."""
     strides: Literal["image", "image_floor"] | Positives = "image"
     """Cell spacing: the input over the map's size, that rounded down (torchvision), or pixels for each level."""
@@ -132,7 +138,7 @@ class AnchorConfig(Section):
     rounded: bool = False
     """retinanet: round anchors to whole pixels (torchvision)."""
     fit: bool = True
-    """Fit sizes and ratios to the training boxes when these anchors reach under 90% of them."""
+    """With matcher.kind=iou: fit sizes and ratios to the training boxes if these reach under 90% of them."""
 
     @model_validator(mode="after")
     def _lengths_agree(self) -> "AnchorConfig":
@@ -161,10 +167,17 @@ class AnchorConfig(Section):
 
 
 class MatcherConfig(Section):
+    kind: Literal["iou", "atss"] = "iou"
+    """Fixed IoU thresholds, or one for each object from its nearest anchors, which works with one anchor a cell."""
     background_iou: Share = 0.4
-    """An anchor that overlaps every object less than this is background."""
+    """iou: an anchor that overlaps every object less than this is background."""
     positive_iou: Annotated[float, Field(gt=0, le=1)] = 0.5
-    """An anchor that overlaps an object this much learns it. Between the two, it is ignored."""
+    """iou: an anchor that overlaps an object this much learns it. Between the two, it is ignored."""
+
+    @property
+    def least_iou(self) -> float:
+        """The overlap at which an object is within the anchors' reach. ATSS reaches every object."""
+        return self.positive_iou if self.kind == "iou" else 0.0
 
     @model_validator(mode="after")
     def _in_order(self) -> "MatcherConfig":
@@ -174,14 +187,14 @@ class MatcherConfig(Section):
 
 
 class LossConfig(Section):
-    classification: Literal["sigmoid_focal", "softmax_ce", "softmax_focal"] = "sigmoid_focal"
-    """The scheme: sigmoid has one output a class, softmax one more for background."""
+    classification: Literal["sigmoid_focal", "quality_focal", "softmax_ce", "softmax_focal"] = "sigmoid_focal"
+    """The scheme: sigmoid_focal and quality_focal have one output a class, softmax one more for background."""
     box: Literal["log_cosh", "xtanh", "xsigmoid", "smooth_l1", "l1", "mse", "giou", "diou", "ciou"] = "log_cosh"
     """The box loss."""
     gamma: NonNegative = 2.0
     """Focal losses: how strongly easy examples are played down."""
     alpha: Share | tuple[NonNegative, NonNegative] | None = 0.25
-    """Focal losses: the positives' weight (negatives get 1 - alpha), [positive, negative], or null for none."""
+    """sigmoid_focal, softmax_focal: the positives' weight (negatives get 1 - alpha), a pair of both, or null."""
     neg_pos_ratio: Positive | None = 3.0
     """softmax_ce: hard negatives kept for each positive. null keeps all."""
     class_weights: dict[str, NonNegative] = {}
@@ -201,22 +214,26 @@ class TrainConfig(Section):
     """Images in one optimiser step, over all processes."""
     accumulate: Count = 1
     """Split each step into this many parts: the same step in less memory."""
-    optimizer: Literal["adamw", "sgd"] = "adamw"
-    """The optimiser."""
+    optimizer: Literal["adamw", "muon", "sgd"] = "adamw"
+    """The optimiser. muon is Muon for the neck and the towers, and AdamW for the rest."""
     lr: Positive = 1e-3
     """The peak learning rate."""
     backbone_lr_scale: Positive = 0.1
     """A pretrained backbone's rate, as a share of lr. An untrained one learns at the full rate."""
     freeze_to_stride: Annotated[int, Field(ge=0, le=32)] = 4
     """Freeze a pretrained backbone's layers as far as this stride; they cost the most time. 0: none. 32: all."""
+    freeze_depthwise: bool = False
+    """Freeze a pretrained backbone's depthwise filters. On a CPU they are few weights and much of the time."""
+    start_scale: Annotated[float, Field(ge=0.25, le=1)] = 1.0
+    """Start on images this share of data.image_size a side, and grow them over three quarters of the run."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
-    """SGD's momentum, or AdamW's first beta."""
+    """SGD's momentum, or Adam's first beta."""
     weight_decay: NonNegative = 0.05
     """Weight decay. Biases and normalisation layers are spared."""
     warmup_steps: Annotated[int, Field(ge=0)] = 100
     """Steps over which the rate rises from zero; never more than a tenth of the run."""
-    schedule: Literal["cosine", "step"] = "cosine"
-    """How the rate falls."""
+    schedule: Literal["cosine", "trapezoid", "step"] = "cosine"
+    """How the rate falls. trapezoid holds it for half the run, then takes it straight to zero."""
     decay_at: list[Share] = [2 / 3, 8 / 9]
     """step: the shares of the run at which the rate is divided by ten."""
     clip_grad_norm: Positive | None = 10.0
@@ -278,9 +295,9 @@ class Config(Section):
 SECTIONS = [name for name, value in Config() if isinstance(value, Section)]
 
 
-def describe_keys() -> dict[str, tuple[Any, str]]:
-    """Each dotted key, with its default (as plain data) and its help."""
-    defaults = Config().model_dump(mode="json")
+def describe_keys(config: Config | None = None) -> dict[str, tuple[Any, str]]:
+    """Each dotted key, with its value in `config` or else its default (as plain data), and its help."""
+    defaults = (config or Config()).model_dump(mode="json")
     keys = {}
     for name, field in Config.model_fields.items():
         if name in SECTIONS:

@@ -71,8 +71,12 @@ class StepPlan:
 class TrainingBatches(Dataset):
     """A list of draws -> a Batch. An image that fails to decode is named, and the next one stands in."""
 
-    def __init__(self, table: AnnotationTable, augment: Augment, use_difficult: bool = True) -> None:
+    def __init__(
+        self, table: AnnotationTable, augment: Augment, use_difficult: bool = True, cache_bytes: float = 0
+    ) -> None:
         self.table, self.augment = table, augment
+        self.cache: dict[int, tuple[np.ndarray, tuple[int, int]]] = {}
+        self.room = cache_bytes
         self.labels = training_labels(table, use_difficult)
 
     def __getitem__(self, draws: list[Draw]) -> Batch | DetectError:
@@ -83,7 +87,7 @@ class TrainingBatches(Dataset):
         for place, (first, seed) in enumerate(draws):
             for index in (np.arange(first, first + MAX_UNREADABLE) % len(self.table)).tolist():
                 try:
-                    pixels, original = read_reduced(self.table.path(index), self.augment.largest)
+                    pixels, original = self._read(index)
                     break
                 except DetectError as error:
                     unreadable.append(str(error))
@@ -95,6 +99,15 @@ class TrainingBatches(Dataset):
             labels.append(self.labels[rows][kept])
             indices.append(index)
         return Batch(torch.from_numpy(images), Objects.gather(boxes, labels), indices, unreadable)
+
+    def _read(self, index: int) -> tuple[np.ndarray, tuple[int, int]]:
+        # Each epoch reads every image once, so nothing is gained by evicting one for another.
+        if index in self.cache:
+            return self.cache[index]
+        pixels, original = read_reduced(self.table.path(index), self.augment.largest)
+        if pixels.nbytes <= self.room:
+            self.cache[index], self.room = (pixels, original), self.room - pixels.nbytes
+        return pixels, original
 
 
 @contextmanager

@@ -13,8 +13,8 @@ def batch_norms(module: nn.Module) -> list[_BatchNorm]:
     return [layer for layer in module.modules() if isinstance(layer, _BatchNorm)]
 
 
-def freeze(network: Network, to_stride: int, norm: bool) -> list[_BatchNorm]:
-    """Freeze the backbone as far as its features at `to_stride`, and all batch norm if `norm`.
+def freeze(network: Network, to_stride: int, norm: bool, depthwise: bool) -> list[_BatchNorm]:
+    """Freeze the backbone as far as its features at `to_stride`; if asked, all batch norm and depthwise filters too.
 
     Returns the batch norms that must stay in evaluation mode. timm's models name their stages in many ways, so the
     early layers are found by what the early features depend on.
@@ -28,6 +28,11 @@ def freeze(network: Network, to_stride: int, norm: bool) -> list[_BatchNorm]:
         learning -= _used([body(images)[early[-1]]], weights)
     if norm:
         learning -= {weight for layer in batch_norms(network) for weight in layer.parameters(recurse=False)}
+    if depthwise:  # on a CPU, their weights' gradient costs 15 to 35 times their forward pass
+        filters = [
+            layer for layer in body.modules() if isinstance(layer, nn.Conv2d) and 1 < layer.groups == layer.in_channels
+        ]
+        learning -= {weight for layer in filters for weight in layer.parameters()}
     for weight in weights:
         weight.requires_grad_(weight in learning)
     return [layer for layer in batch_norms(network) if norm or (layer.affine and layer.weight not in learning)]

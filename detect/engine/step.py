@@ -14,6 +14,7 @@ from detect.config import Config
 from detect.data.loader import Batch
 from detect.device import pick_dtype, precision
 from detect.engine.freezing import batch_norms, freeze
+from detect.engine.growth import shrink, size_at
 from detect.engine.optimizer import build_optimizer
 from detect.engine.team import Team
 from detect.inference.inputs import to_device
@@ -35,8 +36,13 @@ class Stepper:
             network = convert_sync_batchnorm(network)
         self.network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.criterion = build_criterion(config, network.scheme.classes).to(device)
-        to_stride = config.train.freeze_to_stride if config.model.starts_trained else 0
-        self.frozen = freeze(network, to_stride, config.train.freeze_norm)
+        train, trained = config.train, config.model.starts_trained
+        self.frozen = freeze(
+            network, train.freeze_to_stride * trained, train.freeze_norm, train.freeze_depthwise and trained
+        )
+        resizable = config.model.neck == "fpn" and not network.backbone.fixed_size
+        self.start_scale = train.start_scale if resizable else 1.0
+        self.size, self.anchors, self.level_sizes = network.size, network.anchors, network.level_sizes
         self.optimizer = build_optimizer(network, config)
         self.dtype = pick_dtype(device, config.train.precision)
         self.scaler = torch.amp.GradScaler(device.type, init_scale=2.0**10, enabled=self.dtype == torch.float16)
@@ -48,9 +54,11 @@ class Stepper:
         self.module: Any = DistributedDataParallel(network, broadcast_buffers=False) if team.size > 1 else network
         self._start_training()
 
-    def __call__(self, parts: list[Batch], rate: float) -> StepResult:
+    def __call__(self, parts: list[Batch], rate: float, progress: float = 1.0) -> StepResult:
         """Learn from this process's `parts` of one step, at `rate` times the peak learning rate."""
-        if not self.network.training:  # validation has had it
+        if (size := size_at(self.network.size, self.start_scale, progress)) != self.size:
+            self.size, (self.anchors, self.level_sizes) = size, self.network.anchors_at(size)
+        if not self.network.training:  # it has been validated or measured
             self._start_training()
         if self.statistics:
             torch._foreach_copy_(self.kept_statistics, self.statistics)
@@ -77,14 +85,17 @@ class Stepper:
 
     def backward(self, parts: list[Batch]) -> torch.Tensor:
         """Leave the whole step's gradient on the weights. Returns this process's [2] share of the two losses."""
-        targets = [self.criterion.assign(self.network.anchors, part.objects.to(self.device)) for part in parts]
+        inputs = [
+            shrink(to_device(part.images, self.device), part.objects.to(self.device), self.size) for part in parts
+        ]
+        targets = [self.criterion.assign(self.anchors, objects, self.level_sizes) for _, objects in inputs]
         own = torch.full((), sum(len(each.positives) for each in targets), device=self.device)
         positives = self.team.sum(own).clamp(min=1)
         total = torch.zeros(2, device=self.device)
-        for part, target in zip(parts, targets, strict=True):
+        for (images, _), target in zip(inputs, targets, strict=True):
             with self.module.no_sync() if self.team.size > 1 and target is not targets[-1] else nullcontext():
                 with precision(self.device, self.dtype):
-                    logits, deltas = self.module(to_device(part.images, self.device))
+                    logits, deltas = self.module(images)
                 losses = self.criterion(logits, deltas, target) / positives
                 # DDP averages the processes' gradients, and these are shares to be summed.
                 self.scaler.scale(losses.sum() * self.team.size).backward()

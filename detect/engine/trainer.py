@@ -60,7 +60,8 @@ class Trainer:
     def run(self, augment: Augment, workers: int) -> None:
         """Train until `self.state.results` is set, or raise Stopped with everything saved."""
         self.team.lead(lambda: write_logs(self.folder, self.state.history, afresh=True))
-        batches = TrainingBatches(self.table, augment, self.config.data.use_difficult)
+        cache_bytes = 0 if workers else 1e9 * self.config.data.cache_gb / self.team.size
+        batches = TrainingBatches(self.table, augment, self.config.data.use_difficult, cache_bytes)
         on_gpu = self.stepper.device.type == "cuda"
         with catch_stops() as stop, open_loader(batches, self.plan, workers, on_gpu) as loader, progress_bars() as bars:
             try:
@@ -81,7 +82,7 @@ class Trainer:
             totals.waiting += time.perf_counter() - started
             rate = rate_factor(train, state.step, self.progress)
             self._seed_step()
-            result = self.stepper(parts, rate)
+            result = self.stepper(parts, rate, self.progress)
             self.faults.note(parts, result.fault, state.step)
             seconds, signal_number = self._agree(time.perf_counter() - started, stop.number)
 

@@ -76,7 +76,8 @@ class Validator:
             check_stop()
             with precision(self.device, dtype):
                 logits, deltas = self.network(stack(batch, self.device))
-            targets = self.criterion.assign(self.network.anchors, self._objects(indices, batch).to(self.device))
+            objects = self._objects(indices, batch).to(self.device)
+            targets = self.criterion.assign(self.network.anchors, objects, self.network.level_sizes)
             sums = [*self.criterion(logits, deltas, targets).tolist(), len(targets.positives)]
             found = self.postprocess(self.network, logits, deltas, [image.size for image in batch])
             images = np.repeat(indices, [len(each.scores) for each in found])

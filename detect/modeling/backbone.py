@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from detect.errors import DetectError, suggest
+from detect.modeling.layers import ChannelsLastGELU
 
 STRIDES = (8, 16, 32)
 
@@ -23,6 +24,9 @@ class Backbone(nn.Module):
         """`size` is the input's (width, height), which some transformers are built for."""
         super().__init__()
         self.body = _create(name, size, pretrained, weights)
+        for path, layer in list(self.body.named_modules()):
+            if type(layer) is timm.layers.GELU:
+                self.body.set_submodule(path, ChannelsLastGELU())
         info = self.body.feature_info
         strides = info.reduction()
         if not set(STRIDES) <= set(strides):
@@ -33,6 +37,7 @@ class Backbone(nn.Module):
         last_at = {stride: index for index, stride in enumerate(strides)}
         self.picks = [last_at[stride] for stride in STRIDES]
         self.channels: list[int] = [info.channels()[index] for index in self.picks]
+        self.fixed_size = bool(self.body.pretrained_cfg.get("fixed_input_size"))
         self.nhwc = getattr(self.body, "output_fmt", None) == "NHWC"
         for key in ("mean", "std"):
             self.register_buffer(key, 255 * torch.tensor(self.body.pretrained_cfg[key]).view(1, 3, 1, 1))

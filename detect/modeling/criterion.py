@@ -1,12 +1,13 @@
 """From a batch's objects to anchor targets, and from the network's outputs to the two losses."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from detect.boxes import BoxCoder
+from detect.boxes import BoxCoder, paired_iou
+from detect.losses import QualityFocalLoss
 from detect.modeling.matcher import BACKGROUND, Matcher
 from detect.objects import Objects
 
@@ -41,8 +42,9 @@ class Criterion(nn.Module):
         super().__init__()
         self.matcher, self.class_loss, self.box_loss = matcher, class_loss, box_loss
 
-    def assign(self, anchors: Tensor, objects: Objects) -> Targets:
-        matches = self.matcher(anchors, objects.boxes, objects.images, objects.batch_size)
+    def assign(self, anchors: Tensor, objects: Objects, level_sizes: Sequence[int] = ()) -> Targets:
+        """`level_sizes` says how the [A, 4] `anchors` divide into levels, which ATSS needs."""
+        matches = self.matcher(anchors, objects.boxes, objects.images, objects.batch_size, level_sizes)
         if len(objects.regions):
             matches = self.matcher.ignore_regions(matches, anchors, objects.regions, objects.region_images)
         positives = (matches.view(-1) >= 0).nonzero()[:, 0]
@@ -53,6 +55,12 @@ class Criterion(nn.Module):
 
     def forward(self, logits: Tensor, deltas: Tensor, targets: Targets) -> Tensor:
         """Logits [B, A, K] and deltas [B, A, 4] -> float32 [2]: the classification and box sums, not yet divided."""
-        classification = self.class_loss(logits, targets.classes, n_positives=1)
-        box = self.box_loss(deltas.flatten(0, 1).index_select(0, targets.positives), targets.anchors, targets.boxes)
-        return torch.stack([classification, box])
+        deltas = deltas.flatten(0, 1).index_select(0, targets.positives)
+        quality = [self._quality(deltas, targets)] if isinstance(self.class_loss, QualityFocalLoss) else []
+        classification = self.class_loss(logits, targets.classes, *quality, n_positives=1)
+        return torch.stack([classification, self.box_loss(deltas, targets.anchors, targets.boxes)])
+
+    def _quality(self, deltas: Tensor, targets: Targets) -> Tensor:
+        """The positives' [P, 4] deltas -> [B, A]: the IoU of each one's box with its object."""
+        ious = paired_iou(self.box_loss.coder.decode(deltas.detach(), targets.anchors), targets.boxes)
+        return ious.new_zeros(targets.classes.numel()).index_copy_(0, targets.positives, ious).view_as(targets.classes)

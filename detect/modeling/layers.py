@@ -1,6 +1,8 @@
-"""The building block that necks and heads share."""
+"""Small layers that several parts of the network use."""
 
-from torch import nn
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
 
 
 def conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, padding: int = 1) -> nn.Sequential:
@@ -10,3 +12,12 @@ def conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, padd
         nn.GroupNorm(outputs // 8, outputs),
         nn.ReLU(inplace=True),
     )
+
+
+class ChannelsLastGELU(nn.Module):
+    """GELU. torch's quick CPU kernel takes only contiguous tensors, which a channels-last one is once permuted."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not torch.compiler.is_compiling() and values.is_contiguous(memory_format=torch.channels_last):
+            return F.gelu(values.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        return F.gelu(values)

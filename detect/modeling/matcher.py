@@ -1,5 +1,6 @@
 """Deciding which object, if any, each anchor learns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,7 +10,8 @@ from detect.boxes import area, intersection
 
 BACKGROUND = -1
 IGNORED = -2
-_FORCED = 2.0  # added to the IoU of an object's best anchors, it outbids any plain overlap
+ANY_OVERLAP = 1e-12
+FORCED = 2.0  # added to the IoU of an object's best anchors, it outbids any plain overlap
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,9 @@ class Matcher:
     positive_iou: float = 0.5
     chunk_pairs: int = 2**22  # box-anchor pairs held at once, so memory does not grow with the boxes
 
-    def __call__(self, anchors: Tensor, boxes: Tensor, images: Tensor, batch_size: int) -> Tensor:
+    def __call__(
+        self, anchors: Tensor, boxes: Tensor, images: Tensor, batch_size: int, level_sizes: Sequence[int] = ()
+    ) -> Tensor:
         """[A, 4] anchors, a whole batch's [M, 4] boxes, and the [M] image that each is in -> int64 [B, A].
 
         Each result is a row of `boxes`, BACKGROUND or IGNORED. Boxes are listed rather than padded for each image,
@@ -36,8 +40,8 @@ class Matcher:
         anchor_areas = area(anchors)
         for chunk in self._chunks(anchors, boxes):
             overlap = intersection(boxes[chunk], anchors)
-            bids = overlap.div_((area(boxes[chunk])[:, None] + anchor_areas).sub_(overlap))
-            bids.add_(bids >= bids.amax(1, keepdim=True).clamp_(min=1e-12), alpha=_FORCED)
+            ious = overlap.div_((area(boxes[chunk])[:, None] + anchor_areas).sub_(overlap))
+            bids = self._bids(ious, anchors, level_sizes, boxes[chunk])
             owner = images[chunk, None].expand_as(bids)
             raised = best.scatter_reduce(0, owner, bids, "amax")
             winners = torch.where(bids == raised[images[chunk]], rows[chunk, None], len(boxes))
@@ -52,6 +56,10 @@ class Matcher:
         for chunk in self._chunks(anchors, regions):
             inside.index_add_(0, images[chunk], (intersection(regions[chunk], anchors) >= area(anchors) / 2).float())
         return matches.masked_fill((inside > 0) & (matches == BACKGROUND), IGNORED)
+
+    def _bids(self, ious: Tensor, anchors: Tensor, level_sizes: Sequence[int], boxes: Tensor) -> Tensor:
+        """Overwrite the [M, A] `ious` with the strength of each object's claim to each anchor."""
+        return ious.add_(ious >= ious.amax(1, keepdim=True).clamp_(min=ANY_OVERLAP), alpha=FORCED)
 
     def _chunks(self, anchors: Tensor, boxes: Tensor) -> list[slice]:
         step = max(1, self.chunk_pairs // len(anchors))

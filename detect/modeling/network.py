@@ -26,14 +26,21 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         self.backbone, self.neck, self.class_head, self.box_head = backbone, neck, class_head, box_head
-        self.scheme, self.size = scheme, size
-        # Backbones round odd sizes in different ways, so the grids are measured rather than worked out.
-        with torch.no_grad():
-            maps = neck(backbone.eval()(torch.zeros(1, 3, size[1], size[0])))
-        levels = anchor_generator(size, [(features.shape[3], features.shape[2]) for features in maps])
-        self.level_sizes = [len(level) for level in levels]
-        self.register_buffer("anchors", torch.cat(levels), persistent=False)
+        self.scheme, self.anchor_generator, self.size = scheme, anchor_generator, size
+        anchors, self.level_sizes = self.anchors_at(size)
+        self.register_buffer("anchors", anchors, persistent=False)
         self.train()
+
+    @torch.no_grad()
+    def anchors_at(self, size: tuple[int, int]) -> tuple[Tensor, list[int]]:
+        """The [A, 4] anchors for an input of (width, height) `size`, and how many each level has.
+
+        Backbones round odd sizes in different ways, so the grids are measured. That leaves it in evaluation mode.
+        """
+        blank = self.eval().backbone.mean.new_zeros(1, 3, size[1], size[0])
+        grids = [(features.shape[3], features.shape[2]) for features in self.neck(self.backbone(blank))]
+        levels = self.anchor_generator(size, grids)
+        return torch.cat(levels).to(blank.device), [len(level) for level in levels]
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         maps = self.neck(self.backbone(images))

@@ -44,10 +44,16 @@ def overfit(tiny, tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("classification", "box"),
-    [*(("sigmoid_focal", box) for box in BOX_LOSSES), ("softmax_ce", "log_cosh"), ("softmax_focal", "log_cosh")],
+    [
+        *(("sigmoid_focal", box) for box in BOX_LOSSES),
+        ("softmax_ce", "log_cosh"),
+        ("softmax_focal", "log_cosh"),
+        ("quality_focal", "giou"),
+    ],
 )
 def test_overfits_a_tiny_set(overfit, tmp_path, classification, box):
-    result = detect.train(None, {**overfit, "loss.classification": classification, "loss.box": box, "output": tmp_path})
+    keys = {**overfit, "loss.classification": classification, "loss.box": box, "output": tmp_path}
+    result = detect.train(None if classification == "quality_focal" else "demo.yaml", keys)
     assert result.map > 0.95
     assert result.results["ap75"] > 0.8
     assert result.results["images_in_train_and_val"] == 4
@@ -60,7 +66,9 @@ def test_ssd_overfits_a_padded_oblong_input_in_each_precision(overfit, tmp_path,
     parts = {"model.neck": "ssd", "model.head": "ssd", "anchors.kind": "ssd", "anchors.sizes": [12, 24, 48, 64]}
     keys = {"anchors.per_cell": [4, 6, 4], "data.image_size": [96, 72], "data.resize": "pad", "train.lr": 0.003}
     where = {"device": device.type, "train.precision": precision, "output": tmp_path}
-    assert detect.train(None, {**overfit, **parts, **keys, **where, "loss.classification": "softmax_ce"}).map > 0.9
+    assert (
+        detect.train("demo.yaml", {**overfit, **parts, **keys, **where, "loss.classification": "softmax_ce"}).map > 0.9
+    )
 
 
 @pytest.fixture(scope="module")
@@ -115,7 +123,7 @@ def test_init_takes_the_architecture_and_the_weights(run, tiny, tmp_path):
 
 
 def test_badly_matched_anchors_are_fitted_and_stored(tiny, tmp_path, capsys):
-    detect.train(None, {**tiny, "anchors.sizes": [100, 200, 400], "train.epochs": 1, "output": tmp_path})
+    detect.train("demo.yaml", {**tiny, "anchors.sizes": [100, 200, 400], "train.epochs": 1, "output": tmp_path})
     assert "Fitted" in capsys.readouterr().out
     sizes = Checkpoint.load(tmp_path / "best.pt").config["anchors"]["sizes"]
     assert sizes[0] < 25

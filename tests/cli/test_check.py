@@ -43,7 +43,7 @@ def test_the_contact_sheet_is_drawn_without_torch_and_is_not_taken_for_data(tmp_
 
 def test_thin_objects_are_out_of_reach_until_anchors_are_fitted(tmp_path):
     voc(tmp_path, {str(number): [("wire", 5, 10 + number, 95, 13 + number)] for number in range(6)})
-    result = check(None, {"data.root": tmp_path}, contact_sheet=False)
+    result = check("demo.yaml", {"data.root": tmp_path}, contact_sheet=False)
     assert (result.reach, result.fitted_reach) == (0, 1)
 
 

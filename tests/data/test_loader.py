@@ -106,3 +106,11 @@ def test_an_image_that_breaks_is_named_and_a_lost_folder_is_an_error(shapes, tmp
         pytest.raises(DetectError, match="cannot be read"),
     ):
         next(loader)
+
+
+def test_the_cache_keeps_to_its_cap_and_changes_no_batch(shapes):
+    table, augment = load_dataset(shapes).train.for_training(), Augment(Resize((64, 64)), scale=1)
+    plain, cached = TrainingBatches(table, augment), TrainingBatches(table, augment, cache_bytes=5.5 * 64 * 64 * 3)
+    for draws in islice(StepPlan(len(table), 11, seed=0), 6):
+        assert torch.equal(cached[draws].images, plain[draws].images)
+    assert (len(plain.cache), len(cached.cache)) == (0, 5)

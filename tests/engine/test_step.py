@@ -35,9 +35,9 @@ def gradients(stepper, parts):
 
 
 def frozen_keys(tiny):
-    return [
-        {**tiny, "train.freeze_norm": True, "loss.classification": name} for name in ("sigmoid_focal", "softmax_ce")
-    ]
+    kinds = {"sigmoid_focal": "iou", "softmax_ce": "iou", "quality_focal": "atss"}
+    keys = {**tiny, "train.freeze_norm": True}
+    return [{**keys, "loss.classification": name, "matcher.kind": kind} for name, kind in kinds.items()]
 
 
 def assert_same(ours, plain):
@@ -105,6 +105,26 @@ def test_a_pretrained_backbones_early_layers_stay_as_they_were(tiny):
     assert changed == {"layer3", "layer4"}
 
 
+def test_only_a_pretrained_backbones_depthwise_filters_are_frozen(tiny):
+    keys = {**tiny, "model.backbone": "test_convnext", "train.freeze_depthwise": True, "train.freeze_to_stride": 0}
+    for pretrained in (False, True):
+        weights = dict(make_stepper({**keys, "model.pretrained": pretrained}).network.named_parameters())
+        frozen = {name for name, weight in weights.items() if not weight.requires_grad}
+        assert frozen == {name for name in weights if pretrained and ".conv_dw." in name}
+
+
+@pytest.mark.parametrize(("neck", "first"), [("fpn", 64), ("ssd", 128)])
+def test_images_grow_if_the_network_can_take_that(tiny, neck, first):
+    stepper = make_stepper({**tiny, "data.image_size": 128, "train.start_scale": 0.5, "model.neck": neck})
+    part, seen = batch([0, 1]), []
+    part = part._replace(images=part.images.repeat(1, 2, 2, 1))
+    stepper.network.register_forward_pre_hook(
+        lambda network, inputs: seen.append((inputs[0].shape[-1], network.training))
+    )
+    assert [stepper([part], 1.0, progress).fault for progress in (0, 1)] == [None, None]
+    assert seen == [(first, True), (128, True)]
+
+
 def test_clipping_bounds_the_step(tiny):
     keys = {"train.optimizer": "sgd", "train.lr": 1, "train.weight_decay": 0, "train.clip_grad_norm": 0.01}
     stepper = make_stepper({**tiny, **keys})
@@ -127,4 +147,6 @@ def test_schedules():
     assert rate_factor(train, 3, 0.1) > 0.95  # a short run is not all warm-up
     step = train.model_copy(update={"schedule": "step"})
     assert [rate_factor(step, 999, at) for at in (0.5, 0.7, 0.9)] == pytest.approx([1, 0.1, 0.01])
+    trapezoid = train.model_copy(update={"schedule": "trapezoid"})
+    assert [rate_factor(trapezoid, 999, at) for at in (0.2, 0.5, 0.75, 1.01)] == pytest.approx([1, 1, 0.5, 0])
     assert (default_epochs(4), default_epochs(4000)) == (200, 24)

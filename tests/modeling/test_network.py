@@ -66,6 +66,28 @@ def test_the_prior(scheme, each):
     assert scheme.scores(scheme.prior_bias()).tolist() == pytest.approx([each] * 3)
 
 
+def test_quality_focal_loss_is_least_when_the_score_is_the_boxs_iou():
+    criterion = build_criterion(small(loss__classification="quality_focal"), CLASSES)
+    anchors, deltas = torch.tensor([[10.0, 10, 50, 34]]), torch.zeros(2, 1, 4)  # an IoU of 0.8
+    logits = torch.full((2, 1, 3), -30.0)
+    logits[0, 0, 2] = torch.tensor(0.8).logit()
+    targets = criterion.assign(anchors, objects(1))
+    assert criterion(logits, deltas, targets)[0] < 1e-9
+    assert criterion(logits, deltas + 0.1, targets)[0] > 1e-3
+
+
+@pytest.mark.parametrize("layout", [torch.channels_last, torch.contiguous_format])
+def test_the_backbone_gives_timms_features(layout):
+    backbone = build_network(small(model__backbone="convnext_atto"), CLASSES).backbone
+    theirs = timm.create_model("convnext_atto", features_only=True)
+    for name, weight in backbone.named_parameters():
+        if name.endswith("gamma"):  # they start near 0, which would hide the blocks
+            weight.data.fill_(1)
+    theirs.load_state_dict(backbone.body.state_dict())
+    images = torch.randn(2, 3, 64, 96).contiguous(memory_format=layout)
+    torch.testing.assert_close(backbone.body(images), theirs(images), atol=1e-4, rtol=1e-4)
+
+
 def test_class_weights_go_by_name():
     anchors, deltas = torch.tensor([[10.0, 10, 50, 40]]), torch.zeros(2, 1, 4)
     logits = torch.tensor([[[-30.0, -30, 0]], [[-30, -30, -30]]])

@@ -1,0 +1,16 @@
+# What trains when no recipe is named: the settings that reach a given mAP soonest, on any data.
+anchors:
+  kind: single
+matcher:
+  kind: atss
+loss:
+  classification: quality_focal
+  box: giou
+  box_weight: 1.5
+train:
+  optimizer: muon
+  lr: 5e-3
+  backbone_lr_scale: 0.04
+  schedule: trapezoid
+  freeze_depthwise: true
+  start_scale: 0.5

@@ -1,0 +1,16 @@
+# The quickest way to a good Pascal VOC 2007 model on a CPU. Set train.minutes to fit it to your time.
+extends: default.yaml
+data:
+  root: data/VOCdevkit
+  train: VOC2007/ImageSets/Main/trainval.txt
+  val: VOC2007/ImageSets/Main/test.txt
+  if_missing: download_voc
+  image_size: 256
+  cache_gb: 3
+train:
+  epochs: 8
+  batch_size: 16
+  freeze_to_stride: 8
+eval:
+  metric: voc07
+  every: 1000  # only at the end: a validation takes as long as an epoch
