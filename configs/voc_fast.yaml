@@ -8,9 +8,9 @@ data:
   image_size: 256
   cache_gb: 3
 train:
-  epochs: 8
+  epochs: 9
   batch_size: 16
   freeze_to_stride: 8
 eval:
   metric: voc07
-  every: 1000  # only at the end: a validation takes as long as an epoch
+  every: 1000  # only at the end: a validation takes longer than an epoch

@@ -17,12 +17,11 @@ def build_optimizer(network: Network, config: Config) -> torch.optim.Optimizer:
     for name, weight in network.named_parameters():
         if weight.requires_grad:
             in_backbone, decays = name.startswith("backbone."), weight.ndim > 1
-            group = {"peak_lr": train.lr * (scale if in_backbone else 1), "weight_decay": train.weight_decay * decays}
             # Muon is for hidden layers. Its cost grows with the cube of a matrix's side, so the backbone is left out.
             muon = train.optimizer == "muon" and decays and not in_backbone and ".outputs." not in name
-            groups.setdefault((in_backbone, decays, muon), {"params": [], "muon": muon, **group})["params"].append(
-                weight
-            )
+            rates = {"peak_lr": train.lr * (scale if in_backbone else 1), "weight_decay": train.weight_decay * decays}
+            group = groups.setdefault((in_backbone, decays, muon), {"params": [], "muon": muon, **rates})
+            group["params"].append(weight)
     if train.optimizer == "sgd":
         return torch.optim.SGD(list(groups.values()), train.lr, train.momentum, fused=True)
     kind = MuonAdamW if train.optimizer == "muon" else torch.optim.AdamW

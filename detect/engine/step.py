@@ -41,7 +41,8 @@ class Stepper:
             network, train.freeze_to_stride * trained, train.freeze_norm, train.freeze_depthwise and trained
         )
         resizable = config.model.neck == "fpn" and not network.backbone.fixed_size
-        self.start_scale = train.start_scale if resizable else 1.0
+        # A run that may stop early must be fit to use at any time.
+        self.start_scale = train.start_scale if resizable and not train.patience else 1.0
         self.size, self.anchors, self.level_sizes = network.size, network.anchors, network.level_sizes
         self.optimizer = build_optimizer(network, config)
         self.dtype = pick_dtype(device, config.train.precision)

@@ -122,6 +122,12 @@ def test_init_takes_the_architecture_and_the_weights(run, tiny, tmp_path):
         detect.train(None, {**keys, "model.channels": 32, "output": tmp_path / "b"})
 
 
+def test_init_keeps_the_matcher_that_its_anchors_need(run, tiny, tmp_path):
+    keys = {**tiny, "model.init": run.output / "last.pt", "train.epochs": 1, "output": tmp_path}
+    config = load_config(detect.train("demo.yaml", keys).output / "config.yaml")
+    assert (config.matcher.kind, config.anchors.kind, config.loss.box) == ("atss", "single", "log_cosh")
+
+
 def test_badly_matched_anchors_are_fitted_and_stored(tiny, tmp_path, capsys):
     detect.train("demo.yaml", {**tiny, "anchors.sizes": [100, 200, 400], "train.epochs": 1, "output": tmp_path})
     assert "Fitted" in capsys.readouterr().out

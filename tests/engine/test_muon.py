@@ -21,5 +21,5 @@ def test_it_is_torchs_muon_for_marked_weights_and_adamw_for_the_rest():
         for optimizer in (ours, *theirs):
             optimizer.step()
         ours.load_state_dict(copy.deepcopy(ours.state_dict()))
-    assert (conv.flatten(1) - matrix).norm() < 0.03 * (matrix - start).norm()  # both orthogonalise in bfloat16
+    assert (conv.flatten(1) - matrix).norm() < 0.03 * (matrix - start).norm()  # torch orthogonalises in bfloat16
     torch.testing.assert_close(bias, other_bias)

@@ -113,9 +113,17 @@ def test_only_a_pretrained_backbones_depthwise_filters_are_frozen(tiny):
         assert frozen == {name for name in weights if pretrained and ".conv_dw." in name}
 
 
-@pytest.mark.parametrize(("neck", "first"), [("fpn", 64), ("ssd", 128)])
-def test_images_grow_if_the_network_can_take_that(tiny, neck, first):
-    stepper = make_stepper({**tiny, "data.image_size": 128, "train.start_scale": 0.5, "model.neck": neck})
+@pytest.mark.parametrize(
+    ("keys", "first"),
+    [
+        ({}, 64),
+        ({"model.neck": "ssd"}, 128),
+        ({"train.patience": 2}, 128),
+        ({"model.backbone": "swin_tiny_patch4_window7_224"}, 128),
+    ],
+)
+def test_images_grow_if_the_run_can_take_that(tiny, keys, first):
+    stepper = make_stepper({**tiny, "data.image_size": 128, "train.start_scale": 0.5, **keys})
     part, seen = batch([0, 1]), []
     part = part._replace(images=part.images.repeat(1, 2, 2, 1))
     stepper.network.register_forward_pre_hook(
