@@ -1,4 +1,4 @@
-"""Train on generated thin bars with the default anchors and with fitted ones, and print both scores.
+"""Train on generated thin bars with the default anchors, fitted ones and the default recipe's ATSS.
 
 python tools/bench/anchors.py [key=value ...]
 """
@@ -6,15 +6,22 @@ python tools/bench/anchors.py [key=value ...]
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 import detect
-from detect.config import parse_overrides
+from detect.config import load_config, parse_overrides
 
 SIDE = 128
 BARS = [((56, 119), (8, 12)), ((56, 119), (4, 6)), ((48, 99), (4, 6))]  # (length, thickness)
+_DEMO = load_config("demo.yaml").model_dump(include={"model": True, "augment": True, "train": {"epochs", "batch_size"}})
+RUNS: dict[str, tuple[str, dict[str, Any]]] = {
+    "plain": ("demo.yaml", {"anchors.fit": False}),
+    "fitted": ("demo.yaml", {"anchors.fit": True}),
+    "atss": ("default.yaml", {**_DEMO, "data.image_size": SIDE}),  # the demo's network and length
+}
 
 
 def generate_bars(root: Path, length: tuple[int, int], thickness: tuple[int, int]) -> None:
@@ -38,15 +45,15 @@ def generate_bars(root: Path, length: tuple[int, int], thickness: tuple[int, int
 
 
 def main() -> None:
-    lines = ["| Length | Thickness | Default anchors | Fitted |", "| --- | --- | ---: | ---: |"]
+    lines = ["| Length | Thickness | Default anchors | Fitted | ATSS |", "| --- | --- | ---: | ---: | ---: |"]
     keys = {"eval.metric": "coco", "eval.every": 99, **parse_overrides(sys.argv[1:])}
     for spans in BARS:
         cells = [f"{low} to {high}" for low, high in spans]
         with tempfile.TemporaryDirectory() as scratch:
             generate_bars(Path(scratch, "bars"), *spans)
-            for fit in (False, True):
-                where = {"data.root": Path(scratch, "bars"), "output": Path(scratch, str(fit))}
-                results = detect.train("demo.yaml", {**keys, **where, "anchors.fit": fit}).results
+            for name, (recipe, changes) in RUNS.items():
+                where = {"data.root": Path(scratch, "bars"), "output": Path(scratch, name)}
+                results = detect.train(recipe, {**changes, **keys, **where}).results
                 cells.append(" / ".join(f"{100 * results[key]:.1f}" for key in ("map", "ap50", "ap75")))
         lines.append(f"| {' | '.join(cells)} |")
     print("\nAP / AP50 / AP75\n", *lines, sep="\n")

@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -144,6 +145,11 @@ def plain_softmax_focal(logits: Tensor, targets: Tensor) -> Tensor:
     return (torch.where(targets > 0, 0.25, 0.75) * (1 - torch.exp(-entropy)) ** 2 * entropy).sum()
 
 
+def plain_quality(logits: Tensor, targets: Tensor, quality: Tensor) -> Tensor:
+    soft = one_hot(logits, targets) * quality.unsqueeze(-1)
+    return ((soft - logits.sigmoid()) ** 2 * F.binary_cross_entropy_with_logits(logits, soft, reduction="none")).sum()
+
+
 def plain_mining(logits: Tensor, targets: Tensor) -> Tensor:
     entropy, positive = plain_cross_entropy(logits, targets), targets > 0
     rank = entropy.detach().masked_fill(positive, -1).argsort(descending=True).argsort()
@@ -162,6 +168,8 @@ def other_cases(device: torch.device) -> Iterator[tuple[str, Tensor, Loss, Loss]
         dense = one_hot(logits, labels)
         ours: Loss = partial(losses.binary_focal_loss, targets=dense, reduction="sum")
         yield "binary focal", logits, ours, partial(torchvision_dense, targets=dense)
+        given: dict[str, Any] = {"targets": labels, "quality": torch.rand(labels.shape, device=device)}
+        yield "quality focal", logits, partial(losses.quality_focal_loss, **given), partial(plain_quality, **given)
         logits = F.pad(logits.detach(), (1, 0)).requires_grad_()
         ours = partial(losses.softmax_focal_loss, targets=labels)
         yield "softmax focal", logits, ours, partial(plain_softmax_focal, targets=labels)

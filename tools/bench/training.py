@@ -7,6 +7,7 @@ stage. Both networks have random weights. Times are medians, in milliseconds.
 """
 
 import argparse
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -124,9 +125,12 @@ def main() -> None:
         print(f"| {name} | {their_times[name]:.1f} | {own:.1f} | {their_times[name] / own:.1f}× |")
 
     recipe = load_config("voc_focal.yaml")
-    loader = TrainingBatches(table, Augment(build_resize(recipe), **recipe.augment.model_dump()))
-    plan = iter(StepPlan(len(table), 16, 0))
-    print(f"\nvoc_focal.yaml's loader: {16_000 / milliseconds(lambda: loader[next(plan)], device):.0f} images/s a core")
+    augment = Augment(build_resize(recipe), **recipe.augment.model_dump())
+    for name, cache_bytes in (("decoding", 0), ("from its cache", math.inf)):
+        loader, plan = TrainingBatches(table, augment, cache_bytes=cache_bytes), StepPlan(320, 16, 0)
+        loader[[(index, 0) for index in range(plan.images)]]
+        each = milliseconds(partial(next, map(loader.__getitem__, plan)), device) / plan.batch_size
+        print(f"\nvoc_focal.yaml's loader, {name}: {1000 / each:.0f} images/s a core")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,93 @@
+"""Race detect against other packages on VOC 2007 train -> val: the same cores and wall clock, one at a time.
+
+    python -m venv runs/peers && runs/peers/bin/pip install . effdet ultralytics
+    runs/peers/bin/python tools/bench/race.py VOCDEVKIT --out runs/race
+
+Each peer first tries a few learning rates, and races with the one whose training loss ends lowest. The clock starts
+before an entrant's process does, and stops before scoring. Run it again with the same --out to go on.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+PROJECT = Path(__file__).resolve().parents[2]
+sys.path.insert(0, str(PROJECT))
+
+from tools.bench.entrants.standings import Standing, plot, table  # noqa: E402
+from tools.bench.entrants.ultralytics_peer import write_data  # noqa: E402
+
+
+class Entrant(NamedTuple):
+    title: str
+    start: str  # its ImageNet weights
+    trainer: str  # module:function in entrants/
+    rates: tuple[float, ...] = ()  # to try; none if its recipe sets the rate
+
+
+ENTRANTS = {
+    "detect": Entrant("detect, voc_fast.yaml", "convnext_atto.d2_in1k", "ours:voc_fast"),
+    "retinanet": Entrant(
+        "torchvision RetinaNet", "resnet18.a1_in1k", "torchvision_peers:retinanet", (3e-4, 1e-3, 3e-3)
+    ),
+    "ssdlite": Entrant(
+        "torchvision SSDlite", "mobilenetv3_large_100.ra_in1k", "torchvision_peers:ssdlite", (1e-3, 3e-3, 1e-2)
+    ),
+    "effdet": Entrant(
+        "effdet EfficientDet-Lite0", "efficientnet_lite0.ra_in1k", "effdet_peer:efficientdet", (1e-3, 3e-3, 1e-2)
+    ),
+    "yolo": Entrant("Ultralytics YOLO26n", "none", "ultralytics_peer:yolo", (3e-4, 1e-3, 3e-3)),
+}
+
+
+def heat(args: argparse.Namespace, name: str, minutes: float, lr: float | None, scored: bool) -> dict[str, Any]:
+    """One training's result. A finished one is read back."""
+    folder = args.out.resolve() / f"{name}_{'race' if scored else 'search'}_{minutes:g}min{f'_lr{lr:g}' if lr else ''}"
+    if not (folder / "heat.json").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        print(f"Running {folder.name}", flush=True)
+        job: dict[str, Any] = {
+            "entrant": ENTRANTS[name].trainer,
+            "root": str(args.root.resolve()),
+            "folder": str(folder),
+        }
+        job |= {"device": args.device, "minutes": minutes, "lr": lr, "scored": scored, "started": time.time()}
+        with (folder / "log.txt").open("wb") as log:
+            command = [sys.executable, "-m", "tools.bench.entrants.run", json.dumps(job)]
+            if subprocess.run(command, cwd=PROJECT, stdout=log, stderr=log).returncode:
+                raise SystemExit(f"{folder.name} failed: see {log.name}")
+    return json.loads((folder / "heat.json").read_bytes())
+
+
+def race(args: argparse.Namespace, name: str) -> list[dict[str, Any]]:
+    if not (rates := ENTRANTS[name].rates):
+        return [heat(args, name, minutes, None, scored=True) for minutes in args.own_minutes]
+    if name == "yolo" and not (args.out / "yolo_data/data.yaml").exists():
+        write_data(args.root, args.out / "yolo_data")
+    losses = {lr: heat(args, name, args.search_minutes, lr, scored=False)["loss"] for lr in rates}
+    print(f"{name}: " + ", ".join(f"loss {loss:.3f} at {lr:g}" for lr, loss in losses.items()), flush=True)
+    return [heat(args, name, args.minutes, min(losses, key=losses.__getitem__), scored=True)]
+
+
+def main(words: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("root", type=Path)
+    parser.add_argument("--out", type=Path, default=Path("runs/race"))
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--minutes", type=float, default=20, help="each peer's budget")
+    parser.add_argument("--own-minutes", type=float, nargs="+", default=[2, 5], help="detect's budgets, a run each")
+    parser.add_argument("--search-minutes", type=float, default=1, help="for each learning rate")
+    parser.add_argument("--only", nargs="+", choices=ENTRANTS, default=list(ENTRANTS))
+    args = parser.parse_args(words)
+    standings = [Standing(ENTRANTS[name].title, ENTRANTS[name].start, race(args, name)) for name in args.only]
+    (args.out / "table.md").write_text(table(standings))
+    plot(standings, args.out / "race.png")
+    print(f"\n{table(standings)}\nThe table and the plot are in {args.out}.")
+
+
+if __name__ == "__main__":
+    main()
