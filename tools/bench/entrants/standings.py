@@ -36,7 +36,7 @@ def plot(standings: list[Standing], path: Path) -> None:
         for end in (heat["points"][-1] for heat in heats):
             place = end["minutes"], 100 * end["map"]
             axes.plot(*place, "o", color=line.get_color())
-            axes.annotate(f"{place[1]:.1f}", place, (7, -3), textcoords="offset points", color=line.get_color())
+            axes.annotate(f"{place[1]:.1f}", place, (7, -10), textcoords="offset points", color=line.get_color())
     axes.set(xlabel="Minutes, start-up included (hollow: part-way through a run)", ylabel="mAP, VOC 2007 val")
     axes.set(xlim=(0, 1.05 * axes.get_xlim()[1]), ylim=(0, None))
     axes.grid(alpha=0.3)
