@@ -1,4 +1,5 @@
-# What trains when no recipe is named: the settings that reach a given mAP soonest, on any data.
+# What trains when no recipe is named: the settings that reach a given mAP soonest. Very thin objects do better with
+# others; see docs/own-data.md.
 anchors:
   kind: single
 matcher:
