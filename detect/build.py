@@ -1,6 +1,7 @@
 """The one place where config becomes objects."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -71,12 +72,20 @@ def build_network(config: Config, classes: Sequence[str], *, pretrained: bool = 
         ) from error
 
 
+def with_fitting_strides(config: Config, network: Network) -> Config:
+    """Where the listed strides were meant for another input size, space the anchors by the input instead."""
+    if network.strides_fit():
+        return config
+    network.place_anchors(replace(network.anchor_generator, strides="image"))
+    return config.replace("anchors", strides="image")
+
+
 def build_criterion(config: Config, classes: Sequence[str]) -> Criterion:
     return Criterion(_matcher(config), _class_loss(config, classes), _box_loss(config))
 
 
 def build_resize(config: Config) -> Resize:
-    return Resize(config.data.size, pad=config.data.resize == "pad")
+    return Resize(config.data.size, config.data.resize == "pad", config.data.settled_pixel_range)
 
 
 def build_postprocess(config: Config) -> Postprocess:

@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from detect.config.migration import from_format_1
 from detect.errors import DetectError
 from detect.files import write_atomic
 
 FORMAT = "detect"
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Checkpoint:
     model: dict[str, Tensor]
     score_threshold: float | None = None  # the one with the best F1 at the last validation
     held_out: list[str] | None = None  # the validation images, if the run chose them itself
+    image_hashes: dict[str, str] | None = None  # see `SplitRecord`
     training: dict[str, Any] | None = None  # what only resuming needs
 
     def save(self, path: Path) -> None:
@@ -63,4 +65,6 @@ class Checkpoint:
             isinstance(stored.get(key), kind) for key, kind in {"config": dict, "classes": list, "model": dict}.items()
         ):
             raise foreign
+        if stored["version"] == 1:
+            stored["config"] = from_format_1(stored["config"])
         return Checkpoint(**{key: stored.get(key) for key in Checkpoint.__dataclass_fields__})  # type: ignore[arg-type]

@@ -1,5 +1,6 @@
 """Image files as upright 8-bit RGB, the same for training and prediction."""
 
+import logging
 import os
 import struct
 import warnings
@@ -10,24 +11,35 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, TiffImagePlugin, UnidentifiedImageError
 
 from detect.errors import DetectError
+from detect.folders import walk
+from detect.pixels import PixelRange, is_transparency, to_rgb8
 
 ImageSource = str | os.PathLike[str] | Image.Image | np.ndarray
 
-IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif"})
+IMAGE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif", ".ppm", ".pgm"}
+)
+# Pictures that cannot be read, and so must be counted where they are passed over.
+OTHER_IMAGE_SUFFIXES = frozenset(
+    {".heic", ".heif", ".jp2", ".jxl", ".dcm", ".dicom", ".nii", ".exr", ".hdr", ".psd", ".svs"}
+    | {".dng", ".raw", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"}
+)
 
 _ORIENTATION_TAG = 0x0112
+# EXIF orientation -> whether to swap the axes, and then the step along the rows and along the columns.
 _UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
+    2: (False, 1, -1),
+    3: (False, -1, -1),
+    4: (False, -1, 1),
+    5: (True, 1, 1),
+    6: (True, 1, -1),
+    7: (True, -1, -1),
+    8: (True, -1, 1),
 }
+_TIFF_NUMBERS = {1: "integers", 2: "signed integers", 3: "floats"}
 
 
 class Header(NamedTuple):
@@ -38,17 +50,43 @@ class Header(NamedTuple):
     orientation: int
 
 
-def read_image(source: ImageSource) -> np.ndarray:
+class Decoded(NamedTuple):
+    """An upright image at its own depth, and what was left of the file."""
+
+    pixels: np.ndarray  # [h, w] or [h, w, 3 or 4]
+    size: tuple[int, int]  # the full (width, height), which a JPEG's pixels may be a fraction of
+    extra_bands: bool = False
+    extra_pages: bool = False
+
+
+def read_image(source: ImageSource, pixel_range: PixelRange = "per_image") -> np.ndarray:
     """Return a file, a PIL image or an RGB array as upright uint8 RGB, [H, W, 3]."""
-    return _read(source, None)[0]
+    return read_reduced(source, None, pixel_range)[0]
 
 
-def read_reduced(source: ImageSource, at_least: tuple[int, int]) -> tuple[np.ndarray, tuple[int, int]]:
+def read_reduced(
+    source: ImageSource, at_least: tuple[int, int] | None, pixel_range: PixelRange = "per_image"
+) -> tuple[np.ndarray, tuple[int, int]]:
     """Like `read_image`, but decode a JPEG at 1/2, 1/4 or 1/8 size if that still covers `at_least` (width, height).
 
     Returns the pixels and the full upright (width, height).
     """
-    return _read(source, at_least)
+    if isinstance(source, np.ndarray):
+        pixels = to_rgb8(source, pixel_range)
+        return pixels, (pixels.shape[1], pixels.shape[0])
+    decoded = decode(source, at_least, deep_colour=pixel_range != "format_1")
+    return to_rgb8(decoded.pixels, pixel_range), decoded.size
+
+
+def decode(
+    source: str | os.PathLike[str] | Image.Image, at_least: tuple[int, int] | None = None, deep_colour: bool = True
+) -> Decoded:
+    """Decode a file or a PIL image without scaling its values. See `read_reduced` for `at_least`."""
+    if isinstance(source, Image.Image):
+        with _explained(getattr(source, "filename", "") or "PIL image"):
+            return _decode(source, None, deep_colour)
+    with _opened(source) as image:
+        return _decode(image, at_least, deep_colour)
 
 
 def read_header(path: str | os.PathLike[str]) -> Header:
@@ -60,23 +98,10 @@ def read_header(path: str | os.PathLike[str]) -> Header:
         return Header(width, height, _orientation(image))
 
 
-def is_junk(name: str) -> bool:
-    """Whether a file or folder is hidden, or left behind by an operating system."""
-    return name.startswith(".") or name.lower() in ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin")
-
-
-def walk(folder: str | os.PathLike[str]) -> Iterator[tuple[str, list[str], list[str]]]:
-    """`os.walk`, sorted and without junk. It follows symbolic links, except those that lead back up."""
-    above: dict[str, tuple[str, ...]] = {}
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        real = os.path.realpath(parent)
-        chain = above.pop(parent, ())
-        if any(Path(visited).is_relative_to(real) for visited in chain):
-            folders.clear()
-            continue
-        folders[:] = sorted(name for name in folders if not is_junk(name))
-        above.update((os.path.join(parent, name), (*chain, real)) for name in folders)  # noqa: PTH118
-        yield parent, folders, sorted(name for name in files if not is_junk(name))
+def has_more_pages(path: str | os.PathLike[str]) -> bool:
+    """Whether a file holds pages or frames after the first, which is the only one that is read."""
+    with _opened(path) as image:
+        return _has_more_pages(image)
 
 
 def list_images(folder: str | os.PathLike[str]) -> list[Path]:
@@ -85,34 +110,16 @@ def list_images(folder: str | os.PathLike[str]) -> list[Path]:
     return sorted((path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES), key=lambda path: path.parts)
 
 
-def _read(source: ImageSource, at_least: tuple[int, int] | None) -> tuple[np.ndarray, tuple[int, int]]:
-    if isinstance(source, np.ndarray):
-        pixels = _from_array(source)
-    elif isinstance(source, Image.Image):
-        with _explained(getattr(source, "filename", "") or "PIL image"):
-            pixels = _decode(source, _orientation(source))
-    else:
-        with _opened(source) as image:
-            orientation = _orientation(image)
-            if at_least is not None and image.format in ("JPEG", "MPO"):
-                step = -1 if orientation > 4 else 1
-                full_width, full_height = image.size[::step]
-                width, height = at_least[::step]
-                image.draft(None, (max(width, 1), max(height, 1)))
-                return _decode(image, orientation), (full_width, full_height)
-            pixels = _decode(image, orientation)
-    return pixels, (pixels.shape[1], pixels.shape[0])
-
-
 @cache
 def _formats() -> tuple[str, ...]:
     # Content decides the format, not the suffix. Leave out decoders that run other programs, such as EPS.
     Image.init()
+    logging.getLogger("PIL").addHandler(logging.NullHandler())  # or it prints its own line on a TIFF that it refuses
     return tuple(name for name in ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "PPM") if name in Image.OPEN)
 
 
 @contextmanager
-def _explained(name: object) -> Iterator[None]:
+def _explained(name: str | os.PathLike[str]) -> Iterator[None]:
     # Pillow warns of large photos and of flaws in metadata, neither of which matters here. The filter stays, since
     # images are read on several threads, where catch_warnings can leave anyone's filters in any state.
     warnings.filterwarnings("ignore", module=r"PIL\.")
@@ -121,7 +128,8 @@ def _explained(name: object) -> Iterator[None]:
     except FileNotFoundError:
         raise DetectError(f"{name}: the image is missing.") from None
     except UnidentifiedImageError:
-        raise DetectError(f"{name}: not a JPEG, PNG, WebP, BMP, TIFF, GIF or AVIF image.") from None
+        cause = _describe_tiff(name) or "not a JPEG, PNG, WebP, BMP, TIFF, GIF or AVIF image."
+        raise DetectError(f"{name}: {cause}") from None
     except Image.DecompressionBombError:
         limit = 2 * (Image.MAX_IMAGE_PIXELS or 0) // 10**6
         raise DetectError(f"{name}: over the limit of {limit} megapixels. Scale it down or cut it up.") from None
@@ -144,28 +152,74 @@ def _orientation(image: Image.Image) -> int:
     return int(value) if value in _UPRIGHT else 1
 
 
-def _decode(image: Image.Image, orientation: int) -> np.ndarray:
-    image.load()
-    if orientation != 1 and image.format != "TIFF":  # Pillow turns a TIFF as it loads it.
-        image = image.transpose(_UPRIGHT[orientation])
-    if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these to white.
-        return _from_array(np.asarray(image))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+def _has_more_pages(image: Image.Image) -> bool:
+    # The second picture in a phone's JPEG is a preview or a depth map.
+    return image.format != "MPO" and getattr(image, "is_animated", False)
 
 
-def _from_array(pixels: np.ndarray) -> np.ndarray:
-    channels = pixels.shape[2] if pixels.ndim == 3 else 1
-    if pixels.ndim not in (2, 3) or channels not in (1, 3, 4) or not pixels.size or pixels.dtype.kind not in "buif":
-        raise DetectError(f"An image array must be [height, width, 3] RGB, not {pixels.dtype} {list(pixels.shape)}.")
-    if pixels.dtype != np.uint8:
-        # Floats may run to 1, and 12-bit cameras store their values in 16 bits.
-        ranges = (255, 4095, 65535) if pixels.dtype.kind in "ui" else (1, 255, 4095, 65535)
-        values = np.nan_to_num(pixels.astype(np.float32), copy=False, posinf=0).clip(min=0)
-        peak = float(values.max())
-        white = next((top for top in ranges if peak <= top * 1.001), peak)
-        pixels = (values * (255 / white)).round().clip(max=255).astype(np.uint8)
-    if channels == 3:
-        return np.ascontiguousarray(pixels)
-    return _decode(Image.fromarray(pixels if channels == 4 else pixels.reshape(pixels.shape[:2])), 1)
+def _decode(image: Image.Image, at_least: tuple[int, int] | None, deep_colour: bool) -> Decoded:
+    orientation, full_size = _orientation(image), image.size
+    tags = getattr(image, "tag_v2", {})
+    if at_least is not None and image.format in ("JPEG", "MPO"):
+        width, height = at_least[::-1] if orientation > 4 else at_least
+        image.draft(None, (max(width, 1), max(height, 1)))
+    extra_bands = tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1) > len(image.getbands())
+    extra_pages = _has_more_pages(image)
+
+    if deep_colour and _is_deep_colour(image):
+        pixels = _deep_colour(image)
+    elif image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these to white.
+        pixels = np.asarray(image)
+    else:
+        mode = "RGBA" if image.has_transparency_data else "RGB"
+        pixels = np.array(image if image.mode == mode else image.convert(mode))
+    extra_bands = extra_bands or (pixels.shape[2:] == (4,) and not is_transparency(pixels[..., 3]))
+
+    if image.format == "TIFF":  # Both decoders turn a TIFF as they load it.
+        full_size = pixels.shape[1], pixels.shape[0]
+    elif orientation != 1:
+        swap, row_step, column_step = _UPRIGHT[orientation]
+        pixels = (pixels.swapaxes(0, 1) if swap else pixels)[::row_step, ::column_step]
+        full_size = full_size[::-1] if swap else full_size
+    return Decoded(pixels, full_size, extra_bands, extra_pages)
+
+
+def _is_deep_colour(image: Image.Image) -> bool:
+    """Whether this is a file of 16-bit colour, of which Pillow would keep the high byte alone."""
+    if image.mode not in ("RGB", "RGBA") or image.format not in ("PNG", "TIFF") or not getattr(image, "filename", ""):
+        return False
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        return max(image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, (8,))) > 8
+    return any(";16" in str(tile[3]) for tile in getattr(image, "tile", ()))
+
+
+def _deep_colour(image: Image.Image) -> np.ndarray:
+    import cv2
+
+    if getattr(image, "tag_v2", {}).get(TiffImagePlugin.PLANAR_CONFIGURATION) == 2:
+        raise UnidentifiedImageError  # OpenCV would mix the bands up.
+    pixels = cv2.imdecode(np.fromfile(image.filename, np.uint8), cv2.IMREAD_UNCHANGED)  # type: ignore[attr-defined]
+    if pixels is None or pixels.ndim != 3:
+        raise OSError("its 16-bit colour is damaged or cut short")
+    return pixels[..., [2, 1, 0, 3][: min(len(image.mode), pixels.shape[2])]]
+
+
+def _describe_tiff(path: str | os.PathLike[str]) -> str | None:
+    """What a TIFF that cannot be decoded holds, and how to convert it. None if the file is no TIFF."""
+    try:
+        with Path(path).open("rb") as file:
+            start = file.read(16)
+            tags = TiffImagePlugin.ImageFileDirectory_v2(start if start[2:3] == b"+" else start[:8])
+            file.seek(tags.next)
+            tags.load(file)
+        bits = tags[TiffImagePlugin.BITSPERSAMPLE][0]
+    except (OSError, ValueError, SyntaxError, KeyError, struct.error):
+        return None
+    bands = tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1)
+    numbers = _TIFF_NUMBERS.get(tags.get(TiffImagePlugin.SAMPLEFORMAT, (1,))[0], "values")
+    choice = "-b 1 -b 2 -b 3 -ot UInt16 -co PHOTOMETRIC=RGB -co INTERLEAVE=PIXEL" if bands > 2 else "-b 1 -ot Float32"
+    scale = " -scale BLACK WHITE 0 65535" if bands > 2 and numbers != "integers" else ""
+    return (
+        f"a TIFF with {bands} {'band' if bands == 1 else 'bands'} of {bits}-bit {numbers}, in a layout that is not "
+        f"read. Convert it to one grey band or to RGB, as with: gdal_translate {choice}{scale} IN OUT"
+    )

@@ -5,15 +5,21 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from detect.pixels import PixelRange
+
 PAD_VALUE = 114
 
 
 @dataclass(frozen=True)
 class Resize:
-    """Brings images to the network's input of (width, height) `size`, stretched or else padded right and below."""
+    """Brings images to the network's input of (width, height) `size`, stretched or else padded right and below.
+
+    `pixel_range` says how to read the images that are deeper than 8 bits.
+    """
 
     size: tuple[int, int]
     pad: bool = False
+    pixel_range: PixelRange = "per_image"
 
     def content(self, original: tuple[int, int], zoom: float = 1.0) -> tuple[int, int]:
         """The (width, height) that an image of `original` size takes in the input, before any padding."""

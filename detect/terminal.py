@@ -1,15 +1,30 @@
-"""Printing and progress bars. Users' text is never read as markup."""
+"""Printing and progress bars. Users' text is never read as markup or as control codes."""
 
+import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.text import Text
+
+from detect.text import printable, printable_lines
 
 Item = TypeVar("Item")
 
-console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+class _Console(Console):
+    def render_str(self, text: str, **options: Any) -> Text:  # type: ignore[override]
+        return super().render_str(printable_lines(text), **options)
+
+    def on_broken_pipe(self) -> None:
+        """The reader has seen enough, as in `detect train | head`. The job goes on unheard."""
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+console = _Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 @contextmanager
@@ -35,7 +50,7 @@ def track(items: Iterable[Item], description: str, total: int | None, bars: Prog
         with progress_bars() as own:
             yield from track(items, description, total, own)
         return
-    task = bars.add_task(description, total=total, note="")
+    task = bars.add_task(printable(description), total=total, note="")
     try:
         for item in items:
             yield item

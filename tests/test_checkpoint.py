@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from detect.checkpoint import Checkpoint
+from detect.checkpoint import VERSION, Checkpoint
 from detect.errors import DetectError
 
 
@@ -13,7 +13,7 @@ def path(tmp_path):
 
 def test_it_is_plain_data_with_a_version(path):
     stored = torch.load(path, weights_only=True)
-    assert (stored["format"], stored["version"], stored["classes"]) == ("detect", 1, ["é"])
+    assert (stored["format"], stored["version"], stored["classes"]) == ("detect", VERSION, ["é"])
     assert torch.equal(Checkpoint.load(path).model["w"], torch.arange(5000.0))
 
 
@@ -26,8 +26,8 @@ def test_cut_or_damaged_files(path):
 
 
 def test_a_newer_file(path):
-    torch.save({**torch.load(path), "version": 2}, path)
-    with pytest.raises(DetectError, match="version 2.*Upgrade"):
+    torch.save({**torch.load(path), "version": VERSION + 1}, path)
+    with pytest.raises(DetectError, match=f"version {VERSION + 1}.*Upgrade"):
         Checkpoint.load(path)
 
 

@@ -12,14 +12,17 @@ import numpy as np
 import pytest
 
 import detect
-from detect.checkpoint import VERSION, Checkpoint
+from detect.checkpoint import Checkpoint
 from detect.config import load_config
 from detect.report.page import write_report
 
 
-@pytest.fixture(params=range(1, VERSION + 1))
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@pytest.fixture(params=sorted(path.name for path in FIXTURES.glob("format_*")))
 def stored(request):
-    return Path(__file__).parent / "fixtures" / f"format_{request.param}"
+    return FIXTURES / request.param
 
 
 @pytest.mark.parametrize("name", ["last.pt", "best.pt"])

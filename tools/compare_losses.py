@@ -16,8 +16,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # a checkout works
 import detect
 from detect.cli import add_config_arguments, exit_status
 from detect.config import DEFAULT_RECIPE, load_config, parse_overrides
-from detect.engine.run_folder import CONFIG, REPORT, RESULTS
 from detect.files import write_atomic, write_json
+from detect.overwriting import CONFIG, REPORT, RESULTS
 from detect.report.page import write_report
 
 BASELINE = {"loss.classification": "sigmoid_focal", "loss.box": "log_cosh"}

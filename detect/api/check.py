@@ -10,8 +10,10 @@ from detect.config import DEFAULT_RECIPE, Config, Overrides, load_config
 from detect.data.anchor_fit import better_anchors, object_shapes, reach
 from detect.data.classes import class_counts
 from detect.data.dataset import Dataset, load_dataset
+from detect.data.problems import UnreadableData
 from detect.data.table import AnnotationTable
-from detect.errors import DetectError
+from detect.files import write_json, written_aside
+from detect.overwriting import PROBLEM_LIST, PROBLEMS, OutputKind, guard_output, holds_check, holds_run
 from detect.resize import Resize
 
 PERCENTILES = {"min": 0, "5%": 5, "median": 50, "95%": 95, "max": 100}
@@ -35,6 +37,7 @@ class CheckResult:
             "splits": self.splits,
             "made_split": self.dataset.split_seed is not None,
             "problems": [problem.to_json() for problem in self.dataset.problems],
+            "other_files": self.dataset.other_files,
             "box_sizes": self.box_sizes,
             "anchors": {"reach": self.reach, "fitted_reach": self.fitted_reach},
             "contact_sheet": self.contact_sheet and str(self.contact_sheet),
@@ -47,7 +50,10 @@ def check(
     """Read a data set as training would, and describe it. Only the contact sheet writes anything."""
     config = load_config(cfg or DEFAULT_RECIPE, overrides)
     data = config.data
-    dataset = load_dataset(data.folder, data.train, data.val, seed=config.seed, format=data.format)
+    dataset = load_dataset(
+        data.folder, data.train, data.val, seed=config.seed, pixel_range=data.pixel_range, **data.reader_options
+    )
+    config = config.replace("data", pixel_range=dataset.pixel_range)
     tables = dataset.used()
     objects = object_shapes(tables["train"], _resize(config))
     sides = (tables["train"].boxes[:, 2:] - tables["train"].boxes[:, :2]).T
@@ -68,23 +74,39 @@ def check(
 
 
 def with_contact_sheet(result: CheckResult) -> CheckResult:
-    """Write contact_sheet.jpg and the whole list of problems to the config's `output`, or else runs/check."""
+    """Write contact_sheet.jpg and the whole list of problems to `output_folder`."""
     from detect.data.augment import Augment  # slow to import
     from detect.data.contact_sheet import contact_sheet
 
     config = result.config
-    folder = config.output or _DEFAULT_OUTPUT
-    if folder.resolve() == result.dataset.root.resolve():
-        raise DetectError("output must not be the data set's own folder.")
+    folder = output_folder(config)
+    result.dataset.guard_folder(folder)
+    if not holds_check(folder):
+        guard_output(folder / "contact_sheet.jpg", OutputKind("contact sheet", None))
     augment = Augment(_resize(config), **config.augment.model_dump())
-    sheet = contact_sheet(result.dataset.train.for_training(), augment, augment.largest, config.seed)
-    result.dataset.save(folder)  # This also marks the folder as not being data.
-    sheet.save(folder / "contact_sheet.jpg", quality=88, subsampling=0)
+    sheet = contact_sheet(result.dataset.train.for_training(), augment, config.seed)
+    result.dataset.save(folder)  # This also marks the sheet as not being data.
+    with written_aside(folder / "contact_sheet.jpg") as partial:
+        sheet.save(partial, "JPEG", quality=88, subsampling=0)
     return replace(result, contact_sheet=folder / "contact_sheet.jpg")
 
 
+def save_faults(config: Config, error: UnreadableData) -> Path:
+    """Write every fault of a data set that cannot be read to problems.json, and return that file."""
+    path = output_folder(config) / PROBLEMS
+    guard_output(path, PROBLEM_LIST)
+    write_json(path, [error.to_json()])
+    return path
+
+
+def output_folder(config: Config) -> Path:
+    """The config's `output`, or else runs/check. A run keeps its own files, so in its folder this is a subfolder."""
+    folder = config.output or _DEFAULT_OUTPUT
+    return folder / "check" if holds_run(folder) else folder
+
+
 def _resize(config: Config) -> Resize:
-    return Resize(config.data.size, pad=config.data.resize == "pad")
+    return Resize(config.data.size, config.data.resize == "pad", config.data.settled_pixel_range)
 
 
 def _percentiles(values: np.ndarray) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """Turning torchvision's RetinaNet weights into a checkpoint that our own network runs."""
 
+import os
 import re
 from http.client import HTTPException
 from pathlib import Path
@@ -19,7 +20,7 @@ WEIGHTS_URL = _PUBLISHED.url
 
 # torchvision's model, in our keys. Its anchors are tied to the strides, so they do not scale with the input.
 _CONFIG = {
-    "data": {"image_size": 800, "resize": "pad"},
+    "data": {"image_size": 800, "resize": "pad", "pixel_range": "per_image"},
     "model": {"backbone": "resnet50.tv2_in1k", "neck": "fpn", "head": "retinanet", "channels": 256, "tower_depth": 4},
     "anchors": {
         "kind": "retinanet",
@@ -49,7 +50,7 @@ _RENAMES = {
 
 def convert(out: Path, weights: Path | None = None) -> Checkpoint:
     """Write retinanet_resnet50_fpn_v2's COCO weights, downloaded or from the file `weights`, to the new file `out`."""
-    if out.exists():
+    if os.path.lexists(out):
         raise DetectError(f"{out} is there already, and weights are never overwritten. Name another file.")
     stored = _read(weights) if weights else _download()
     # Its outputs are COCO's category ids, gaps and all. They are kept, so that labels are torchvision's too.

@@ -1,13 +1,19 @@
 """Scoring a checkpoint, or another detector's result files."""
 
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from detect.config import Config, Overrides, load_config
 from detect.data.dataset import load_split
+from detect.data.given_splits import open_reader, read_splits, read_validation
+from detect.data.scored import load_scored_images, whole_table
+from detect.data.split_record import SplitRecord
 from detect.data.table import AnnotationTable
 from detect.errors import DetectError
-from detect.evaluation import Detections, Scores, read_detections, score, write_detections
+from detect.evaluation import Detections, Scores, score, write_detections
+from detect.evaluation.files import guard_detections, read_with_notes
+from detect.overwriting import PREDICTIONS
 
 
 def evaluate(
@@ -18,10 +24,13 @@ def evaluate(
     cfg: str | Path | None = None,
     save_detections: str | Path | None = None,
 ) -> Scores:
-    """Score `checkpoint` in float32, or else `detections`: a folder of comp4 files or a COCO results file.
+    """Score `checkpoint` in float32, or else `detections`: comp4 files, COCO results or predict's JSON.
 
     `save_detections` writes what was scored: as COCO results if it ends in .json, or else as a folder of comp4 files.
     """
+    if save_detections is not None:
+        inputs = [Path(path).expanduser() for path in (checkpoint, detections) if path is not None]
+        guard_detections(Path(save_detections).expanduser(), inputs)
     if checkpoint is not None and detections is None and cfg is None:
         truth, found, scores = _run_checkpoint(Path(checkpoint), overrides)
     elif detections is not None and checkpoint is None:
@@ -33,20 +42,45 @@ def evaluate(
     return scores
 
 
-def _truth(config: Config, **options: Any) -> AnnotationTable:
-    keys = config.data
-    return load_split(keys.folder, keys.val, train=keys.train, seed=config.seed, format=keys.format, **options)
-
-
 def _read_files(
     path: Path, cfg: str | Path | None, overrides: Overrides | None
 ) -> tuple[AnnotationTable, Detections, Scores]:
     config = load_config(cfg, overrides)
-    truth = _truth(config, open_images=False)
-    found = read_detections(path, truth)
+    truth, found, notes = _truth_and_detections(config, path)
     # Unless told otherwise, each kind of file gets the metric of the challenge that it comes from.
     metric = config.eval.metric if "metric" in config.eval.model_fields_set else "voc07" if path.is_dir() else "coco"
-    return truth, found, score(truth, found, metric, truth.detection_limit(config.eval.max_detections))
+    scores = score(truth, found, metric, truth.detection_limit(config.eval.max_detections))
+    return truth, found, replace(scores, notes=notes)
+
+
+def _truth_and_detections(config: Config, path: Path) -> tuple[AnnotationTable, Detections, list[str]]:
+    """The validation split and its detections. With no such split, every image is scored."""
+    keys = config.data
+    reader = open_reader(keys.folder, open_images=False, **keys.reader_options)
+    truth = read_validation(reader, keys.train, keys.val)
+    splits = read_splits(reader, keys.train, ()) if truth is None else None
+    problems = [problem.line() for problem in reader.findings.problems()]
+    if splits is not None:
+        truth = splits.val
+    if truth is not None:
+        found, notes = read_with_notes(path, truth)
+        return truth, found, notes + problems
+
+    # Detections that keep to the test split, or to the split that training would make, were made on that alone.
+    assert splits is not None
+    parts = {"the test split": lambda: splits.test}
+    parts[f"the split that a run with seed {config.seed} makes"] = lambda: load_split(
+        keys.folder, train=keys.train, seed=config.seed, open_images=False, **keys.reader_options
+    )
+    for name, load in parts.items():
+        with suppress(DetectError):
+            if (truth := load()) is not None:
+                found, notes = read_with_notes(path, truth)
+                if len(found) and not PREDICTIONS.is_in(path):
+                    return truth, found, [f"Scored {name}, since no detection is on another image.", *notes, *problems]
+    truth = whole_table(splits)
+    found, notes = read_with_notes(path, truth)
+    return truth, found, notes + problems
 
 
 def _run_checkpoint(path: Path, overrides: Overrides | None) -> tuple[AnnotationTable, Detections, Scores]:
@@ -60,7 +94,18 @@ def _run_checkpoint(path: Path, overrides: Overrides | None) -> tuple[Annotation
     checkpoint, config, network = restore(path, overrides)
     device = pick_device(config.device)
     tune_process(device)
-    truth = _truth(config, classes=checkpoint.classes, held_out=checkpoint.held_out)
+    keys, trained_on = config.data, checkpoint.config["data"].get("root")
+    images = load_scored_images(
+        keys.folder,
+        keys.train,
+        keys.val,
+        classes=checkpoint.classes,
+        record=SplitRecord.from_stored(checkpoint.held_out, checkpoint.image_hashes),
+        is_own_data=trained_on is not None and keys.folder.resolve() == Path(trained_on).resolve(),
+        pixel_range=keys.settled_pixel_range,
+        **keys.reader_options,
+    )
     with explain_memory(config):
-        validation = Validator(network.to(device), config, truth, Team())()
-    return truth, validation.detections, validation.scores
+        validation = Validator(network.to(device), config, images.truth, Team())()
+    scores = replace(validation.scores, images_in_train_and_val=images.seen_in_training, notes=images.notes)
+    return images.truth, validation.detections, scores

@@ -10,6 +10,7 @@ from detect import __version__
 from detect.config import Overrides
 from detect.errors import DetectError
 from detect.files import write_atomic
+from detect.overwriting import ONNX_MODEL, guard_output
 
 if TYPE_CHECKING:
     from detect.inference.onnx_check import Agreement
@@ -30,8 +31,9 @@ def export(
     if missing := [name for name in _PACKAGES if find_spec(name) is None]:
         raise DetectError(f"Export needs {', '.join(missing)}. Install with: pip install {' '.join(missing)}")
     source = Path(checkpoint).expanduser()
-    if out.suffix.lower() != ".onnx" or (out.exists() and source.exists() and out.samefile(source)):
-        raise DetectError(f"The output must be an .onnx file other than the checkpoint, not {out}.")
+    if out.suffix.lower() != ".onnx":
+        raise DetectError(f"The output must be an .onnx file, not {out}.")
+    guard_output(out, ONNX_MODEL, [source])
 
     import onnx
     import torch
@@ -52,6 +54,7 @@ def export(
         "classes": detector.classes,
         "input_size": network.size,
         "pad": postprocess.resize.pad,
+        "pixel_range": None if isinstance(detector.pixel_range, str) else detector.pixel_range,
         "nms": nms,
         "score_threshold": postprocess.score_threshold,
         "nms_iou": postprocess.nms_iou,

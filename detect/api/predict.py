@@ -1,11 +1,11 @@
 """Predicting on files: images, folders and video in, drawn copies and JSON out."""
 
 import io
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import groupby, repeat
+from itertools import groupby, repeat, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +14,19 @@ import numpy as np
 from detect.config import Overrides
 from detect.device import tune_process, usable_cores
 from detect.engine.run_folder import new_folder
+from detect.engine.stopping import Stopped, StopRequest, catch_stops
 from detect.errors import DetectError
-from detect.images import IMAGE_SUFFIXES, walk
+from detect.folders import walk
+from detect.images import IMAGE_SUFFIXES, OTHER_IMAGE_SUFFIXES, has_more_pages
 from detect.inference.detector import Detector, Prediction
 from detect.inference.inputs import in_batches
-from detect.inference.outputs import OutputFolder, appearing, json_list
+from detect.inference.outputs import JsonList, OutputFolder, drawn_copy
 from detect.inference.video import VIDEO_SUFFIXES, Video, write_video
+from detect.overwriting import PREDICTIONS, guard_output
 from detect.terminal import console, track
+from detect.text import counted, first_few, printable
 
+_PAGED_SUFFIXES = (".tif", ".tiff", ".gif", ".webp", ".avif")
 _KEPT_FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".jfif": "JPEG", ".png": "PNG", ".webp": "WEBP"}  # the rest: PNG
 _WHOLE_VIDEO = 0.9  # of the frames that a file states, which can be an estimate
 
@@ -35,6 +40,8 @@ class Summary:
     frames: int = 0
     objects: int = 0
     unreadable: list[str] = field(default_factory=list)  # a line for each file, naming it
+    passed_over: list[Path] = field(default_factory=list)  # files in the folders that are no image or video we read
+    first_page_only: list[Path] = field(default_factory=list)
 
 
 def predict_files(
@@ -51,9 +58,9 @@ def predict_files(
 
     With `json` alone nothing is drawn; with neither, `out` is a new folder in runs/.
     """
-    names = _find_files(inputs, out)
-    if json and json.exists() and (json.is_dir() or _is_among(json, [Path(checkpoint).expanduser(), *names])):
-        raise DetectError(f"{json} is a folder or one of the inputs. Name another file for the JSON.")
+    names, passed_over = _find_files(inputs)
+    if json:
+        guard_output(json, PREDICTIONS, [Path(checkpoint).expanduser(), *names])
     detector = Detector.load(checkpoint, overrides=overrides)
     tune_process(detector.device)
     predict = partial(detector.predict, score_threshold=score_threshold, tile=tile)
@@ -61,40 +68,59 @@ def predict_files(
     if json is None:
         out = out or new_folder("predict")
         json = OutputFolder(out).free(Path("predictions.json"))
-    summary = Summary(detector.postprocess_at(score_threshold).score_threshold, out, json)
-    with json_list(json) as add:
-        job = _Job(predict, names, OutputFolder(out) if out else None, add, summary)
-        for are_videos, paths in groupby(names, lambda path: path.suffix.lower() in VIDEO_SUFFIXES):
-            (job.videos if are_videos else job.images)(list(paths))
-        if not summary.images + summary.frames:
-            raise DetectError("None of the inputs could be read.")
+    summary = Summary(detector.postprocess_at(score_threshold).score_threshold, out, json, passed_over=passed_over)
+    records = JsonList(json)
+    try:
+        with catch_stops() as stop, records.writing() as add:
+            job = _Job(predict, names, OutputFolder(out) if out else None, add, summary, stop)
+            for are_videos, paths in groupby(names, lambda path: path.suffix.lower() in VIDEO_SUFFIXES):
+                (job.videos if are_videos else job.images)(list(paths))
+            if not records.count:
+                raise DetectError("None of the inputs could be read.")
+    except (DetectError, OSError, KeyboardInterrupt) as error:
+        if not records.count:
+            raise
+        kept = (
+            f"The detections in the first {records.count:,} images and frames are in {records.path}, marked incomplete."
+        )
+        if isinstance(error, KeyboardInterrupt):
+            raise Stopped(getattr(error, "number", 2), f"Stopped. {kept}") from None
+        raise DetectError(f"{error}\n{kept}") from error
     return summary
 
 
-def _find_files(inputs: Sequence[Path], out: Path | None) -> dict[Path, Path]:
-    """Each file once, in order, with its drawn copy's name. A folder's copies keep its layout."""
+def _find_files(inputs: Sequence[Path]) -> tuple[dict[Path, Path], list[Path]]:
+    """Each file once, in order, with its drawn copy's name; and the other files. A folder's copies keep its layout."""
     names: dict[Path, Path] = {}
-    results = out.resolve() if out else None
+    others = []
     for given in inputs:
         if not given.is_dir():
             names.setdefault(given, Path(given.name))
             continue
         found = False
-        for parent, folders, files in walk(given):
-            folders[:] = [name for name in folders if Path(parent, name).resolve() != results]
-            for path in (Path(parent, name) for name in files):
-                if path.suffix.lower() in IMAGE_SUFFIXES or path.suffix.lower() in VIDEO_SUFFIXES:
-                    names.setdefault(path, path.relative_to(given))
-                    found = True
+        for path in (Path(parent, name) for parent, _, files in walk(given) for name in files):
+            if path.suffix.lower() in IMAGE_SUFFIXES or path.suffix.lower() in VIDEO_SUFFIXES:
+                names.setdefault(path, path.relative_to(given))
+                found = True
+            else:
+                others.append(path)
         if not found:
             console.print(f"{given} holds no image or video.", style="yellow")
     if not names:
-        raise DetectError("There is no image or video to look at.")
-    return names
+        raise DetectError(" ".join(["There is no image or video to look at.", *describe_passed_over(others)]))
+    return names, others
 
 
-def _is_among(path: Path, files: list[Path]) -> bool:
-    return any(file.exists() and path.samefile(file) for file in files)
+def describe_passed_over(paths: list[Path]) -> list[str]:
+    """A line on the pictures among `paths`, whose formats are not read, and one on the other files."""
+    lines = []
+    if pictures := [str(path) for path in paths if path.suffix.lower() in OTHER_IMAGE_SUFFIXES]:
+        count = counted(len(pictures), "picture")
+        lines.append(f"Passed over {count} in a format that is not read ({first_few(pictures)}). Save them as JPEG.")
+    if others := Counter(path.suffix.lower() for path in paths if path.suffix.lower() not in OTHER_IMAGE_SUFFIXES):
+        kinds = first_few([f"{count:,} {suffix or 'others'}" for suffix, count in others.most_common()], 6)
+        lines.append(f"Passed over {counted(others.total(), 'file')} of other kinds: {kinds}.")
+    return lines
 
 
 @dataclass(frozen=True)
@@ -104,16 +130,20 @@ class _Job:
     folder: OutputFolder | None
     add: Callable[[Any], None]
     summary: Summary
+    stop: StopRequest
 
     def images(self, paths: list[Path]) -> None:
         results = self.predict(track(paths, "images", len(paths)), on_error=self._skip)
         for found, content in _side_by_side(lambda found: (found, self._encode(found)), results):
+            self.stop.check()
             assert found.path is not None
+            if found.path.suffix.lower() in _PAGED_SUFFIXES and has_more_pages(found.path):
+                self.summary.first_page_only.append(found.path)
             copy = None
             if self.folder:
                 name = self.names[found.path]
                 copy = self.folder.free(name if name.suffix.lower() in _KEPT_FORMATS else name.with_suffix(".png"))
-                with appearing(copy) as file:
+                with drawn_copy(copy) as file:
                     file.write_bytes(content)
             self._record(found, found.path, copy)
             self.summary.images += 1
@@ -127,29 +157,36 @@ class _Job:
             except DetectError as error:
                 self._skip(error)
                 continue
+            self.stop.check()
             before = self.summary.frames
             self._video(video)
-            if (count := self.summary.frames - before) < int(_WHOLE_VIDEO * video.length):
+            count = self.summary.frames - before
+            if video.lost:
+                frames = first_few([str(number) for number in video.lost], 10)
+                self._skip(DetectError(f"{path}: {counted(len(video.lost), 'frame')} could not be read: {frames}."))
+            elif count < int(_WHOLE_VIDEO * video.length):
                 self._skip(DetectError(f"{path}: only {count} of its {video.length} frames could be read."))
 
     def _video(self, video: Video) -> None:
-        copy = self.folder.free(self.names[video.path].with_suffix(".mp4")) if self.folder else None
-        frames = track(video, video.path.name, video.length or None)
+        name = self.names[video.path].with_suffix(".mp4")
+        copy = self.folder.free(name) if self.folder else None
+        # A stop ends the frames early rather than raising, so that the drawn video is closed whole.
+        frames = takewhile(lambda _: not self.stop.number, video.numbered())
+        searched, waiting = _both(track(frames, video.path.name, video.length or None))
 
-        def recorded(frames: Iterator[np.ndarray]) -> Iterator[Prediction]:
-            for index, found in enumerate(self.predict(frames)):
-                self._record(found, video.path, copy, frame=index)
+        def recorded() -> Iterator[tuple[Prediction, np.ndarray]]:
+            for found, (number, frame) in zip(self.predict(frame for _, frame in searched), waiting, strict=False):
+                self._record(found, video.path, copy, frame=number)
                 self.summary.frames += 1
-                yield found
+                yield found, frame
 
         if copy is None:
-            for _ in recorded(frames):
-                pass
-            return
-        searched, shown = _both(frames)
-        pairs = zip(recorded(searched), shown, strict=False)
-        with appearing(copy) as file:
-            write_video(file, _side_by_side(lambda pair: np.asarray(pair[0].draw(pair[1])), pairs), video.rate)
+            deque(recorded(), maxlen=0)
+        else:
+            with drawn_copy(copy) as file:
+                drawn = _side_by_side(lambda pair: np.asarray(pair[0].draw(pair[1])), recorded())
+                write_video(file, drawn, video.rate)
+        self.stop.check()
 
     def _encode(self, found: Prediction) -> bytes:
         if self.folder is None or found.path is None:
@@ -164,20 +201,20 @@ class _Job:
 
     def _skip(self, error: DetectError) -> None:
         self.summary.unreadable.append(str(error))
-        console.print(str(error).encode(errors="backslashreplace").decode(), style="yellow")
+        console.print(printable(str(error)), style="yellow")
 
 
 def _side_by_side(work: Callable[[Any], Any], items: Iterator[Any]) -> Iterator[Any]:
     return (result for batch in in_batches(work, items, min(4, usable_cores())) for result in batch)
 
 
-def _both(frames: Iterator[np.ndarray]) -> tuple[Iterator[np.ndarray], Iterator[np.ndarray]]:
-    """The frames, and the same again behind them. itertools.tee would hold on to 57 at a time."""
-    waiting: deque[np.ndarray] = deque()
+def _both(items: Iterator[Any]) -> tuple[Iterator[Any], Iterator[Any]]:
+    """The items, and the same again behind them. itertools.tee would hold on to 57 frames at a time."""
+    waiting: deque[Any] = deque()
 
-    def ahead() -> Iterator[np.ndarray]:
-        for frame in frames:
-            waiting.append(frame)
-            yield frame
+    def ahead() -> Iterator[Any]:
+        for item in items:
+            waiting.append(item)
+            yield item
 
     return ahead(), (waiting.popleft() for _ in repeat(None))

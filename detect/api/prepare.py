@@ -5,7 +5,8 @@ from pathlib import Path
 
 from detect.build import build_network, build_resize, build_scheme
 from detect.checkpoint import Checkpoint
-from detect.config import DEFAULT_RECIPE, Config, Overrides, load_config
+from detect.config import DEFAULT_RECIPE, Config, Overrides, dotted_keys, load_config
+from detect.config.load import config_layers, merge_layers
 from detect.config.schema import DataConfig
 from detect.data.anchor_fit import better_anchors, object_shapes, reach
 from detect.data.dataset import Dataset
@@ -23,17 +24,19 @@ _ARCHITECTURE = ("backbone", "neck", "head", "channels", "tower_depth")
 
 def training_config(cfg: str | Path | None, overrides: Overrides | None) -> Config:
     """The config of a new run. With model.init, the architecture, anchors and their matcher are that checkpoint's."""
-    cfg = cfg or DEFAULT_RECIPE
-    config = load_config(cfg, overrides)
+    layers = config_layers(cfg or DEFAULT_RECIPE, overrides)
+    config = merge_layers(layers)
     if config.model.init is None:
         return config
-    stored = Checkpoint.load(config.model.init).config
+    source = load_config(stored=[(str(config.model.init), Checkpoint.load(config.model.init).config)])
     inherited = {
-        "matcher.kind": load_config(stored=[(str(config.model.init), stored)]).matcher.kind,
-        "model": {key: stored["model"][key] for key in _ARCHITECTURE},
-        "anchors": {**stored["anchors"], "fit": config.anchors.fit},
+        "matcher.kind": source.matcher.kind,
+        "model": source.model.model_dump(include=set(_ARCHITECTURE)),
+        "anchors": source.anchors.model_dump(exclude={"fit"}),
     }
-    return load_config(cfg, overrides, stored=[(str(config.model.init), inherited)])
+    # They stand just under the layer that names the checkpoint, so that any key given beside model.init wins.
+    place = max(index for index, (_, values) in enumerate(layers) if "model.init" in dotted_keys(values))
+    return merge_layers([*layers[:place], (str(config.model.init), inherited), *layers[place:]])
 
 
 def obtain_data(data: DataConfig) -> None:
@@ -55,7 +58,9 @@ def resolve(config: Config, data: Dataset) -> Config:
     if config.train.epochs is None and config.train.minutes is None:
         config = config.replace("train", epochs=default_epochs(math.ceil(len(data.train) / config.train.batch_size)))
     files = {key: path.absolute() for key in ("init", "backbone_weights") if (path := getattr(config.model, key))}
-    return config.replace("model", **files).replace("data", root=config.data.folder.absolute())
+    return config.replace("model", **files).replace(
+        "data", root=config.data.folder.absolute(), pixel_range=data.pixel_range
+    )
 
 
 def _settle_anchors(config: Config, table: AnnotationTable) -> Config:

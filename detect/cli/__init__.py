@@ -12,6 +12,7 @@ from importlib import import_module
 
 from detect import __version__
 from detect.errors import DetectError
+from detect.text import printable_lines
 
 COMMANDS = {
     "train": "train a detector, or resume a run",
@@ -51,10 +52,10 @@ def exit_status(run: Callable[[argparse.Namespace], int | None], args: argparse.
     try:
         return run(args) or 0
     except (DetectError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(printable_lines(f"error: {error}"), file=sys.stderr)
         return 2
     except KeyboardInterrupt as stop:
-        print(str(stop) or "Interrupted.", file=sys.stderr)
+        print(printable_lines(str(stop)) or "Interrupted.", file=sys.stderr)
         return getattr(stop, "exit_status", 130)
 
 

@@ -6,10 +6,11 @@ import argparse
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from detect.cli import add_config_arguments
+from detect.cli.predict import user_path
+from detect.text import printable
 
 if TYPE_CHECKING:
     from detect.api.check import CheckResult
@@ -25,27 +26,37 @@ _SIZE_ROWS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the findings as JSON")
+    parser.add_argument("--json", type=user_path, metavar="FILE", help="also write the findings as JSON")
     parser.add_argument("--no-sheet", action="store_true", help="skip the contact sheet, and write no folder")
 
 
 def run(args: argparse.Namespace) -> None:
-    from detect.api.check import check, with_contact_sheet
-    from detect.config import parse_overrides
+    from detect.api.check import check, save_faults, with_contact_sheet
+    from detect.config import load_config, parse_overrides
     from detect.data.problems import UnreadableData
     from detect.files import write_json
+    from detect.overwriting import FINDINGS, PROBLEMS, guard_output
+    from detect.terminal import console
 
+    overrides = parse_overrides(args.overrides)
+    if args.json:
+        guard_output(args.json, FINDINGS)
     try:
-        result = check(args.cfg, parse_overrides(args.overrides), contact_sheet=False)
+        result = check(args.cfg, overrides, contact_sheet=False)
     except UnreadableData as error:
-        raise UnreadableData(error.root, error.faults, shown=len(error.faults)) from None
+        if not args.no_sheet and error.is_cut_short():
+            error.whole_list = f"All are in {save_faults(load_config(args.cfg, overrides), error)}."
+        raise
     _print(result)
     if not args.no_sheet:
         with _without_torch():
             result = with_contact_sheet(result)
-        print(f"Contact sheet: {result.contact_sheet}")
+        assert result.contact_sheet is not None
+        if result.dataset.problems:
+            console.print(f"Every problem, with all its files: {result.contact_sheet.with_name(PROBLEMS)}")
+        console.print(f"Contact sheet: {result.contact_sheet}")
     if args.json:
-        write_json(args.json.expanduser(), result.to_json())
+        write_json(args.json, result.to_json())
 
 
 @contextmanager
@@ -64,11 +75,10 @@ def _print(result: CheckResult) -> None:
     from rich.table import Table
 
     from detect.api.check import PERCENTILES
-    from detect.data.problems import printable
+    from detect.data.problems import SHOWN_OF_A_KIND
     from detect.terminal import console
 
-    def say(text: str) -> None:
-        print(text, flush=True)
+    say = console.print
 
     def show(head: list[str], rows: list[list[str]]) -> None:
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
@@ -76,9 +86,8 @@ def _print(result: CheckResult) -> None:
             table.add_column(name, justify="right" if number else "left", overflow="fold")
         for row in rows:
             table.add_row(*row)
-        with console.capture() as captured:
-            console.print(table, soft_wrap=False)
-        say("\n" + captured.get().rstrip("\n"))
+        console.print()
+        console.print(table, soft_wrap=False)
 
     dataset, splits = result.dataset, result.splits
     for line in dataset.overview():
@@ -103,5 +112,9 @@ def _print(result: CheckResult) -> None:
     if result.fitted_reach is not None:
         say(f"Anchors fitted to these boxes reach {result.fitted_reach:.1%}.{fit}")
     for problem in dataset.problems:
-        say(f"\n{problem.message}: {problem.count:,}\n" + "\n".join(f"  {printable(file)}" for file in problem.files))
+        say(f"\n{problem.message}: {problem.count:,}")
+        for file in problem.files[:SHOWN_OF_A_KIND]:
+            say(f"  {printable(file)}")
+        if len(problem.files) > SHOWN_OF_A_KIND:
+            say(f"  ... and {len(problem.files) - SHOWN_OF_A_KIND:,} more")
     say("" if dataset.problems else "No problems found.")

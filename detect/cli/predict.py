@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from detect.errors import DetectError
+from detect.text import counted, first_few
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
     if not any(path.exists() for path in inputs):  # said before torch takes seconds to load
         raise DetectError(f"There is no {inputs[0]}{', nor any of the other inputs' * (len(inputs) > 1)}.")
 
-    from detect.api.predict import predict_files
+    from detect.api.predict import describe_passed_over, predict_files
     from detect.terminal import console
 
     done = predict_files(
@@ -63,15 +64,16 @@ def run(args: argparse.Namespace) -> int:
         tile=tile,
         overrides=parse_overrides(keys),
     )
-    seen = [_counted(count, noun) for count, noun in ((done.images, "image"), (done.frames, "video frame")) if count]
+    seen = [counted(count, noun) for count, noun in ((done.images, "image"), (done.frames, "video frame")) if count]
     console.print(
-        f"Found {_counted(done.objects, 'object')} with scores over {done.score_threshold:.3g} in {' and '.join(seen)}."
+        f"Found {counted(done.objects, 'object')} with scores over {done.score_threshold:.3g} in {' and '.join(seen)}."
     )
     console.print(f"{f'The drawn copies are in {done.out}. ' if done.out else ''}The detections are in {done.json}.")
+    for line in describe_passed_over(done.passed_over):
+        console.print(line, style="yellow")
+    if paged := [str(path) for path in done.first_page_only]:
+        count = counted(len(paged), "file")
+        console.print(f"Passed over all but the first page or frame of {count} ({first_few(paged)}).", style="yellow")
     if done.unreadable:
-        console.print(f"{_counted(len(done.unreadable), 'file')} could not be read: see above.", style="yellow")
+        console.print(f"{counted(len(done.unreadable), 'file')} could not be read whole: see above.", style="yellow")
     return 1 if done.unreadable else 0
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -14,12 +14,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from detect.report.page import REPORT, write_report
+    from detect.overwriting import REPORT
+    from detect.report.page import write_report
     from detect.terminal import console
 
     folders = [folder.expanduser() for folder in args.folders]
     out = args.out.expanduser() if args.out else folders[0] / REPORT if len(folders) == 1 else Path("comparison.html")
-    if out.suffix.lower() not in (".html", ".htm"):  # so that a slip cannot replace a run's own files
+    if out.suffix.lower() not in (".html", ".htm"):
         raise DetectError(f"--out must name an .html file, not {out}.")
     write_report(folders, out)
     console.print(f"Wrote {out}")

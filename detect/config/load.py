@@ -17,6 +17,7 @@ ValueLayer = tuple[str, Overrides]  # (where the values came from, the values)
 
 _KEYS = list(describe_keys())
 _WEIGHTS = "loss.class_weights"
+_OVERRIDE = "Override"
 
 
 def parse_overrides(words: Iterable[str]) -> dict[str, Any]:
@@ -41,12 +42,24 @@ def load_config(
 
     Keys may be dotted ("train.lr") or nested.
     """
+    return merge_layers(config_layers(cfg, overrides, stored))
+
+
+def config_layers(
+    cfg: str | Path | None, overrides: Overrides | None, stored: Sequence[ValueLayer] = ()
+) -> list[ValueLayer]:
+    """The layers of values that `load_config` merges, the weakest first."""
+    return [*(read_recipe(cfg) if cfg else []), *stored, (_OVERRIDE, overrides or {})]
+
+
+def merge_layers(layers: Sequence[ValueLayer]) -> Config:
+    """One checked config, in which a later layer's value wins."""
     values: dict[str, Any] = {}
     origins: dict[str, str] = {}
-    for origin, layer in [*(read_recipe(cfg) if cfg else []), *stored, ("Override", overrides or {})]:
-        given = set()
+    for origin, layer in layers:
+        given, kind_before = set(), values.get("anchors.kind", Config().anchors.kind)
         for key, value in _dotted(layer, origin):
-            if key in given and origin != "Override":
+            if key in given and origin != _OVERRIDE:
                 raise DetectError(f"{origin}: the key {key!r} is repeated.")
             given.add(key)
             if key.startswith(f"{_WEIGHTS}."):
@@ -56,7 +69,14 @@ def load_config(
             values[key], origins[key] = value, origin
         if "data.root" in given:
             _follow_root(values, given)
+        if values.get("anchors.kind", kind_before) != kind_before:
+            _follow_anchor_kind(values, given, kind_before)
     return _validate(values, origins)
+
+
+def dotted_keys(overrides: Overrides | None) -> dict[str, Any]:
+    """The same values under dotted keys, however they were nested."""
+    return dict(_dotted(overrides or {}, _OVERRIDE))
 
 
 def _dotted(layer: Overrides, origin: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -88,6 +108,15 @@ def _follow_root(values: dict[str, Any], given: set[str]) -> None:
             return  # reported with the other faults
         if data.root and not any(data.root.joinpath(*Path(source).parts[:1]).exists() for source in data.train):
             values.pop(key, None)
+
+
+def _follow_anchor_kind(values: dict[str, Any], given: set[str], kind_before: Any) -> None:
+    """Forget the shapes that earlier layers gave for another kind of anchor, or the new kind would be only a name."""
+    names = ["ratios", "scales", "per_cell", "variances"]
+    if "ssd" in (kind_before, values["anchors.kind"]):  # Its sizes are not one for each level.
+        names += ["sizes", "reference_size", "strides"]
+    for key in {f"anchors.{name}" for name in names} - given:
+        values.pop(key, None)
 
 
 def _validate(values: dict[str, Any], origins: dict[str, str]) -> Config:

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from detect.anchor_shapes import Shapes, retinanet_shapes, ssd_shapes
 from detect.errors import DetectError
+from detect.pixels import PixelRange
 
 
 def _as_list(value: Any) -> list[str]:
@@ -47,18 +48,40 @@ class DataConfig(Section):
     """Validation sources, likewise. Empty: found, or else split off from the training images."""
     format: Literal["auto", "voc", "coco", "yolo"] = "auto"
     """Which labels to read, in a folder that holds several kinds."""
+    missing_labels: Literal["auto", "background", "skip"] = "auto"
+    """A YOLO image with no label file. auto: background, unless more than half of its split's images have none."""
+    skip_unreadable: bool = False
+    """Go on without the listed images that are absent or cannot be decoded, and count them."""
     if_missing: Literal["error", "download_voc", "generate_shapes"] = "error"
     """What to do when the data is absent. Setting data.root puts this back to error."""
     image_size: Side | tuple[Side, Side] = 320
     """The network's input in pixels: one side, or [width, height]."""
     resize: Literal["stretch", "pad"] = "stretch"
     """Stretch each image to the input, or keep its shape and pad it on the right and below."""
+    pixel_range: Literal["auto", "per_image", "format_1"] | tuple[float, float] = "auto"
+    """[black, white] in images deeper than 8 bits. auto: from the training images. per_image: by each one's peak."""
     use_difficult: bool = True
     """Train on boxes marked difficult. If false, they count as neither object nor background."""
     workers: Annotated[int, Field(ge=0, le=256)] | None = None
     """Loader processes for each training process. null: chosen from the free cores."""
     cache_gb: NonNegative = 1.0
     """Memory for decoded training images, when there are no workers. It changes the speed and not the result."""
+
+    @model_validator(mode="after")
+    def _range_in_order(self) -> "DataConfig":
+        if isinstance(self.pixel_range, tuple) and self.pixel_range[0] >= self.pixel_range[1]:
+            raise ValueError("data.pixel_range must be [black, white], with black the lower")
+        return self
+
+    @property
+    def reader_options(self) -> dict[str, Any]:
+        """The keys that say how labels are read, as `open_reader` takes them."""
+        return self.model_dump(include={"format", "missing_labels", "skip_unreadable"})
+
+    @property
+    def settled_pixel_range(self) -> PixelRange:
+        """The pixel range, for a job with no training images to settle `auto` from."""
+        return "per_image" if self.pixel_range == "auto" else self.pixel_range
 
     @property
     def folder(self) -> Path:
@@ -243,9 +266,9 @@ class TrainConfig(Section):
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """The network's precision in training. auto: the fastest that the hardware has."""
     save_minutes: NonNegative = 5.0
-    """Also save this often within an epoch."""
+    """Save this often within an epoch too."""
     patience: Count | None = None
-    """Stop early after this many validations without a better mAP. null: never."""
+    """Stop early after this many validations without a better AP over IoU 0.5 to 0.95. null: never."""
 
     @model_validator(mode="after")
     def _parts_have_images(self) -> "TrainConfig":

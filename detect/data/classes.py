@@ -8,9 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from detect.data.limits import MAX_CLASSES
-from detect.data.problems import Findings, printable
+from detect.data.problems import Findings
 from detect.data.table import AnnotationTable
 from detect.errors import DetectError
+from detect.text import printable
 
 
 def class_key(name: str) -> str:
@@ -18,12 +19,17 @@ def class_key(name: str) -> str:
     return _tidy(name).casefold()
 
 
+def is_placeholder(name: str) -> bool:
+    """Whether a name only fills a gap in a list of classes, as labelme's _background_ does. Unused, it is no class."""
+    return class_key(name) in ("", "_background_", "__background__", "__ignore__")
+
+
 def merged_classes(tables: Sequence[AnnotationTable], findings: Findings) -> tuple[str, ...]:
     """Every class once, under its commonest spelling, sorted by name."""
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for table in tables:
         for name, boxes in zip(table.classes, class_counts(table).tolist(), strict=True):
-            if name.strip() or boxes:
+            if boxes or not is_placeholder(name):
                 spellings[class_key(name)][_tidy(name)] += boxes
     if "" in spellings:
         raise DetectError(f"Some boxes in {findings.root} have a class with an empty name.")

@@ -1,31 +1,27 @@
 """One picture of some labelled images, each beside what augmentation makes of it."""
 
-from collections.abc import Callable
-
 import numpy as np
 from PIL import Image, ImageDraw
 
+from detect.data.augment import Augment
 from detect.data.table import AnnotationTable
 from detect.drawing import draw_boxes, font_for
 from detect.errors import DetectError
 from detect.images import read_reduced
-
-# (image, its full size, boxes, seed) -> (image, boxes, their rows in the given boxes)
-Augmenter = Callable[[np.ndarray, tuple[int, int], np.ndarray, int], tuple[np.ndarray, np.ndarray, np.ndarray]]
 
 _CELL, _GAP, _CAPTION = 320, 8, 20
 _COLUMNS, _IMAGES = 4, 12
 _MAX_TEXTS = 30  # More labels than this would hide the picture; the colours still tell classes apart.
 
 
-def contact_sheet(table: AnnotationTable, augment: Augmenter, at_least: tuple[int, int], seed: int = 0) -> Image.Image:
-    """Up to 12 images of a training table, as labelled and as augmented. `at_least` is the size `augment` can use."""
+def contact_sheet(table: AnnotationTable, augment: Augment, seed: int = 0) -> Image.Image:
+    """Up to 12 images of a training table, as labelled and as augmented."""
     cells: list[tuple[str, Image.Image]] = []
     for index in _choose(table, seed):
         rows = table.rows(index)
         boxes, labels = table.boxes[rows], table.labels[rows]
         try:
-            image, size = read_reduced(table.path(index), at_least)
+            image, size = read_reduced(table.path(index), augment.largest, augment.resize.pixel_range)
         except DetectError:
             cells += [(text, Image.new("RGB", (1, 1))) for text in (table.path(index).name, "cannot be decoded")]
             continue

@@ -2,10 +2,9 @@
 
 import hashlib
 import tarfile
-import tempfile
 from collections.abc import Sequence
 from http.client import HTTPException
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from urllib.request import urlopen
 
 from torchvision.datasets.voc import DATASET_YEAR_DICT
@@ -69,13 +68,14 @@ def _md5(path: Path) -> str:
 def _unpack(path: Path, root: Path) -> None:
     """Add the archive's files to `root`, keeping those that are there."""
     console.print(f"Unpacking {path}")
-    with tempfile.TemporaryDirectory(dir=root.parent, prefix=".unpacking-") as scratch:
-        with tarfile.open(path) as archive:
-            archive.extractall(scratch, filter="data")
-        unpacked = Path(scratch, "VOCdevkit")
+    # The files are copied out one by one, since `extractall` cannot be told to be safe before Python 3.11.4.
+    with tarfile.open(path) as archive:
+        files = [member for member in archive if member.isfile()]
         # The split files say that the data is there, so they arrive last.
-        for file in sorted(unpacked.rglob("*"), key=lambda file: "ImageSets" in file.relative_to(unpacked).parts):
-            target = root / file.relative_to(unpacked)
-            if file.is_file() and not target.exists():
-                target.parent.mkdir(parents=True, exist_ok=True)
-                file.replace(target)
+        for member in sorted(files, key=lambda member: "/ImageSets/" in member.name):
+            top, *parts = PurePosixPath(member.name).parts
+            target = root.joinpath(*parts)
+            content = archive.extractfile(member)
+            if content and top == "VOCdevkit" and ".." not in parts and not target.exists():
+                with written_aside(target) as partial:
+                    partial.write_bytes(content.read())

@@ -5,17 +5,21 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from detect.data.formats import yolo
+from detect.data.formats.unread import unread_format
+from detect.data.formats.yolo_description import DESCRIPTION_SUFFIXES, descriptions
+from detect.data.limits import read_head
 from detect.data.problems import Findings
 from detect.data.splits import split_named_by, split_word
 from detect.data.tree import Tree, counterparts, locate, pair_folder, split_suffix, stem_of
 from detect.errors import DetectError
-from detect.images import IMAGE_SUFFIXES
+from detect.images import IMAGE_SUFFIXES, OTHER_IMAGE_SUFFIXES
 
 FORMATS = {"voc": "Pascal VOC XML", "coco": "COCO JSON", "yolo": "YOLO text"}
 LABEL_SUFFIXES = {"voc": ".xml", "yolo": ".txt"}
-_SNIFFED_BYTES = 2**16
+_COCO_KEYS = ({b"images", b"file_name"}, {b"images", b"width"}, {b"annotations", b"category_id"})
 
 
 @dataclass
@@ -61,8 +65,13 @@ def find_format(tree: Tree, folder: Path, format: str) -> str:
             raise DetectError(f"{folder} can be read as {kinds}.\nSay which with {keys}.")
         if found:
             return next(iter(found))
+    for path in tree.files(folder, {".json", ".xml", ".csv", ".txt"}):
+        if advice := unread_format(path):
+            raise DetectError(f"{path} is {advice}")
     if coco_files(tree, folder, sure=False):
         return "coco"  # The reader will say what is wrong with it.
+    if not stems and (pictures := tree.files(folder, OTHER_IMAGE_SUFFIXES)):
+        raise DetectError(f"{pictures[0]} and its like are in a format that is not read. Save them as JPEG or PNG.")
     raise DetectError(
         f"No labels were found in {folder}, which holds {len(stems):,} images.\n"
         "Labels are Pascal VOC XML or YOLO text files named like their images, or a COCO JSON file."
@@ -75,30 +84,27 @@ def coco_files(tree: Tree, folder: Path, sure: bool = False) -> list[Path]:
     for path in map(Path, tree.files(folder, {".json"})):
         if path.name.startswith(("captions_", "image_info_", "panoptic_", "stuff_")):
             continue
-        head = _head(path)
+        head = read_head(path)
         if head.startswith(b"["):  # detections
             continue
         named_so = re.search(r"instances|coco|annotations|^(result|train|val|valid|test)$", path.stem.lower())
-        keys = set(re.findall(rb'"(images|annotations|file_name|category_id)"\s*:', head))
-        if keys >= {b"images", b"file_name"} or keys >= {b"annotations", b"category_id"} or (named_so and not sure):
+        keys = set(re.findall(rb'"(images|annotations|file_name|category_id|width)"\s*:', head))
+        is_coco = any(keys >= pair for pair in _COCO_KEYS)
+        if is_coco or (named_so and not sure and not unread_format(str(path))):
             files.append(path)
     folders = {path.parent for path in files if path.name.startswith("instances")}
     return [path for path in files if not (path.name.startswith("person_keypoints") and path.parent in folders)]
 
 
-def _head(path: Path) -> bytes:
-    """The start of a file, as ASCII, whichever Unicode encoding it has."""
-    try:
-        with path.open("rb") as file:
-            return file.read(_SNIFFED_BYTES).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
-    except OSError:
-        return b""
+def looks_like_labels(path: str, image_stems: set[str]) -> bool:
+    """Whether a file is named after an image, or is VOC XML."""
+    return _is_label(path, "voc" if split_suffix(path)[1] == ".xml" else "yolo", image_stems)
 
 
 def _is_label(path: str, format: str, image_stems: set[str]) -> bool:
     paired = stem_of(split_suffix(path)[0]) in image_stems
     if format == "voc":
-        return paired or b"<annotation>" in _head(Path(path))
+        return paired or b"<annotation>" in read_head(path)
     return paired and "ImageSets" not in Path(path).parts and yolo.is_label(path)
 
 
@@ -127,33 +133,29 @@ def _split_files(tree: Tree, root: Path) -> dict[str | None, list[Path]]:
     lists = [path for path in lists if path.parent.name not in ("Layout", "Segmentation", "Action")]
     found: dict[str | None, list[Path]] = defaultdict(list)
     for path in lists:
-        if _head(path):
+        if read_head(path):
             found[split_word(path.stem)].append(path)
     return found
 
 
 def _described_splits(tree: Tree, findings: Findings) -> dict[str | None, list[Path]]:
-    """The splits that a YOLO data.yaml gives, or else Darknet's train.txt and its like."""
+    """The splits that a data.yaml or a .data file gives, or else Darknet's train.txt and its like."""
     root = findings.root
-    described = yolo.descriptions(root, findings)
+    listed = {split: paths for split, paths in _split_files(tree, root).items() if _lists_images(paths[0])}
+    described = descriptions(root, findings)
     if not described:
-        folders = {Path(path).parent for path in tree.files(root, {".yaml", ".yml"})}
-        described = {key: each for top in sorted(folders) for key, each in yolo.descriptions(top, findings).items()}
-    by_folder: dict[Path, tuple[Path, dict[str, list[Path]]]] = {}
+        folders = {Path(path).parent for path in tree.files(root, DESCRIPTION_SUFFIXES)}
+        described = {key: each for top in sorted(folders) for key, each in descriptions(top, findings).items()}
+    in_yaml = {path: content for path, content in described.items() if path.suffix != ".data"}
+    described = in_yaml or described
+    by_folder: dict[Path, tuple[Path, dict[str | None, list[Path]]]] = {}
     for path, content in described.items():
         bases = [path.parent]
         if isinstance(top := content.get("path"), str) and (base := locate(top, bases, root)):
             bases.insert(0, base)
-        splits = defaultdict(list)
-        for key, value in content.items():
-            if key in ("train", "val", "valid", "validation", "test"):
-                for entry in value if isinstance(value, list) else [value]:
-                    if not isinstance(entry, str) or entry in ("", "null", "~"):
-                        continue
-                    if place := _locate_split(entry, bases, root):
-                        splits[split_word(key) or key].append(place)
-                    else:
-                        findings.count("missing_split", [f"{path} ({key}: {entry})"])
+        splits = _located_splits(path, content, bases, findings)
+        if path.suffix == ".data":  # Darknet's often names only some of the lists that lie beside it.
+            splits = _with_other_lists(splits, listed)
         if "train" not in splits:
             continue
         first, its_splits = by_folder.setdefault(path.parent, (path, splits))
@@ -170,7 +172,31 @@ def _described_splits(tree: Tree, findings: Findings) -> dict[str | None, list[P
         for name, places in _split_folders(tree, root, "yolo").items():
             if name == "test" or (name == "val" and not _nested(places, found["train"])):
                 found.setdefault(name, [] if _nested(places, claimed) else places)
-    return found or {split: paths for split, paths in _split_files(tree, root).items() if _lists_images(paths[0])}
+    return found or listed
+
+
+def _located_splits(
+    path: Path, content: dict[str, Any], bases: list[Path], findings: Findings
+) -> dict[str | None, list[Path]]:
+    """The files and folders that the description at `path` names for each split. Absent ones are counted."""
+    splits = defaultdict(list)
+    for key in ("train", "val", "valid", "validation", "test"):
+        value = content.get(key)
+        for entry in value if isinstance(value, list) else [value]:
+            if not isinstance(entry, str) or entry in ("", "null", "~"):
+                continue
+            if place := _locate_split(entry, bases, findings.root):
+                splits[split_word(key)].append(place)
+            else:
+                findings.count("missing_split", [f"{path} ({key}: {entry})"])
+    return dict(splits)
+
+
+def _with_other_lists(
+    splits: dict[str | None, list[Path]], lists: dict[str | None, list[Path]]
+) -> dict[str | None, list[Path]]:
+    claimed = {path for paths in splits.values() for path in paths}
+    return {split: paths for split, paths in lists.items() if claimed.isdisjoint(paths)} | splits
 
 
 def _nested(some: list[Path], others: list[Path]) -> bool:
@@ -178,8 +204,9 @@ def _nested(some: list[Path], others: list[Path]) -> bool:
 
 
 def _lists_images(path: Path) -> bool:
-    first_line = _head(path).splitlines()[0].decode(errors="replace").strip()
-    return split_suffix(first_line)[1] in IMAGE_SUFFIXES
+    lines = (line.strip() for line in read_head(path).decode(errors="replace").splitlines())
+    first = next((line for line in lines if line and not line.startswith("#")), "")
+    return split_suffix(first)[1] in IMAGE_SUFFIXES
 
 
 def _locate_split(entry: str, bases: list[Path], root: Path) -> Path | None:

@@ -18,6 +18,15 @@ def read_bytes(path: str | Path, limit: int) -> bytes:
     return file.read_bytes()
 
 
+def read_head(path: str | Path) -> bytes:
+    """The start of a file, as ASCII, whichever Unicode encoding it has. Enough to tell its format by."""
+    try:
+        with Path(path).open("rb") as file:
+            return file.read(2**16).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+    except OSError:
+        return b""
+
+
 def read_text(path: str | Path, limit: int) -> str:
     """A Unicode text file, with or without a byte-order mark."""
     data = read_bytes(path, limit)

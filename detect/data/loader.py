@@ -104,7 +104,7 @@ class TrainingBatches(Dataset):
         # Each epoch reads every image once, so nothing is gained by evicting one for another.
         if index in self.cache:
             return self.cache[index]
-        pixels, original = read_reduced(self.table.path(index), self.augment.largest)
+        pixels, original = read_reduced(self.table.path(index), self.augment.largest, self.augment.resize.pixel_range)
         if pixels.nbytes <= self.room:
             self.cache[index], self.room = (pixels, original), self.room - pixels.nbytes
         return pixels, original

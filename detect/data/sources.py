@@ -1,81 +1,124 @@
 """Reading one source: a split file, a COCO file or a folder."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from detect.data.formats import yolo
 from detect.data.formats.coco import read_coco
 from detect.data.formats.labels import Labels, to_table
 from detect.data.formats.voc import listed_pairs, read_voc
+from detect.data.formats.yolo_description import find_description
 from detect.data.layout import LABEL_SUFFIXES, coco_files, find_format
 from detect.data.limits import MAX_LIST_BYTES, read_text
 from detect.data.problems import Findings
 from detect.data.table import AnnotationTable
 from detect.data.tree import LABEL_FOLDERS, Pair, Tree, locate, named, pair_folder, split_suffix, stem_of
-from detect.images import IMAGE_SUFFIXES, is_junk
+from detect.errors import DetectError
+from detect.folders import is_junk
+from detect.images import IMAGE_SUFFIXES
+
+
+class _Source(NamedTuple):
+    """A source whose files have been found, but not yet read."""
+
+    format: str
+    place: Path  # a COCO file, or the folder that the pairs are in or below
+    pairs: Sequence[Pair] = ()
 
 
 class SourceReader:
-    """Reads sources into tables, each with its own classes. What is wrong goes to `findings`."""
+    """Reads sources into tables, each with its own classes. What is wrong goes to `findings`.
 
-    def __init__(self, tree: Tree, findings: Findings, format: str, open_images: bool) -> None:
+    `missing_labels` is what becomes of a YOLO image with no label file: "background", "skip", or "auto", which is
+    background unless more than half of a split's images have none.
+    """
+
+    def __init__(self, tree: Tree, findings: Findings, format: str, open_images: bool, missing_labels: str) -> None:
         self.tree, self.findings, self.format, self.open_images = tree, findings, format, open_images
+        self.missing_labels = missing_labels
         self.formats: list[str] = []  # those met so far
+        self.used: set[str] = set()  # every list, label file and image that has been read
         self._pairs: dict[tuple[Path, str], list[Pair]] = {}
 
-    def read(self, sources: Iterable[Path]) -> list[AnnotationTable]:
+    def read(self, paths: Sequence[Path]) -> list[AnnotationTable]:
+        """Read the sources of one split."""
+        self.used.update(map(str, paths))
+        images = [str(path) for path in paths if path.suffix.lower() in IMAGE_SUFFIXES]
+        sources = [self._listed(self.findings.root, images, self.findings.root)] if images else []
+        for path in paths:
+            if path.suffix.lower() not in IMAGE_SUFFIXES:
+                with self.findings.reading(str(path)):
+                    sources.append(self._find(path))
         tables = []
-        for source in sources:
-            with self.findings.reading(str(source)):
-                tables += [to_table(labels, self.findings, self.open_images) for labels in self._labels(source)]
+        for source in self._without_unlabelled(sources):
+            with self.findings.reading(str(source.place)):
+                labels = self._labels(source)
+                self.used.update([str(source.place)], labels.paths, labels.origins)
+                tables.append(to_table(labels, self.findings, self.open_images))
         return tables
 
-    def labels_left_out(self, tables: list[AnnotationTable]) -> list[str]:
-        """The label files below the root whose images are in none of `tables`, such as those a stale list misses."""
-        if self.format == "coco" or not self.open_images:
+    def labels_left_out(self) -> list[Pair]:
+        """The labelled images below the root that have not been read, such as those a stale list misses."""
+        if self.format not in LABEL_SUFFIXES or not self.open_images:
             return []
-        used = {path for table in tables for path in table.paths.tolist()}
         root = self.findings.root
         pairs = self._pairs.get((root, self.format))
         pairs = pairs or pair_folder(self.tree, root, LABEL_SUFFIXES[self.format], Findings(root))
-        return [pair.label for pair in pairs if pair.label and pair.image and pair.image not in used]
+        return [pair for pair in pairs if pair.label and pair.image and pair.image not in self.used]
 
-    def _labels(self, source: Path) -> list[Labels]:
-        if source.is_dir():
-            format = find_format(self.tree, source, self.format)
+    def _find(self, path: Path) -> _Source:
+        if path.is_dir():
+            format = find_format(self.tree, path, self.format)
             if format != "coco":
-                return [self._paired(format, self._folder(source, format), source)]
-            files = coco_files(self.tree, source)
+                return _Source(format, path, self._folder(path, format))
+            files = coco_files(self.tree, path)
             if len(files) != 1:
                 raise ValueError(f"it holds {len(files)} COCO files. Name one in data.train or data.val.")
-            return self._labels(files[0])
-        if source.suffix.lower() == ".json":
-            self.formats.append("coco")
-            with self.findings.reading(str(source)):
-                return [read_coco(source, self.tree, self.findings, self.open_images)]
-            return []
-        if source.suffix.lower() in (".yaml", ".yml", ".xml", ".zip", *IMAGE_SUFFIXES):
+            return _Source("coco", files[0])
+        if path.suffix.lower() == ".json":
+            return _Source("coco", path)
+        if path.suffix.lower() in (".yaml", ".yml", ".xml", ".zip"):
             raise ValueError("a source is a VOC split file, a list of images, a COCO JSON file or a folder.")
-        lines = [line.strip() for line in read_text(source, MAX_LIST_BYTES).splitlines()]
-        lines = [line for line in dict.fromkeys(lines) if line and not is_junk(line.rpartition("/")[2])]
-        home = self._home(source)
+        lines = [line.strip() for line in read_text(path, MAX_LIST_BYTES).splitlines()]
+        return self._listed(path, [line for line in lines if line and not is_junk(line)], self._home(path))
+
+    def _listed(self, source: Path, lines: list[str], home: Path) -> _Source:
+        lines = list(dict.fromkeys(lines))
         format = find_format(self.tree, home, "voc" if self._is_devkit(source) else self.format)
         if format == "coco":
-            raise ValueError("a list of images needs VOC XML or YOLO labels. Name the COCO file instead.")
-        if format == "voc":
-            pairs = listed_pairs(source, lines, self._folder(home, format), self.findings)
-            if self.open_images and pairs and not any(pair.image for pair in pairs):
-                raise ValueError(f"none of the {len(pairs):,} images that it lists is in or below {home}.")
-        else:
-            pairs = self._listed_images(source, lines, home)
-        return [self._paired(format, pairs, home)]
+            raise DetectError(f"{source}: a list of images needs VOC XML or YOLO labels. Name the COCO file instead.")
+        if format == "yolo":
+            return _Source(format, home, self._listed_images(source, lines, home))
+        pairs = listed_pairs(source, lines, self._folder(home, format), self.findings)
+        if self.open_images and pairs and not any(pair.image for pair in pairs):
+            raise DetectError(f"{source}: none of the {len(pairs):,} images that it lists is in or below {home}.")
+        return _Source(format, home, pairs)
 
-    def _paired(self, format: str, pairs: list[Pair], place: Path) -> Labels:
-        self.formats.append(format)
-        if format == "voc":
-            return read_voc(pairs, self.findings, self.open_images)
-        return yolo.read_yolo(pairs, yolo.find_description(place, self.tree, self.findings), self.findings)
+    def _without_unlabelled(self, sources: list[_Source]) -> list[_Source]:
+        """Count the YOLO images that have no label file, and leave them out unless they are background."""
+        sources = [
+            source._replace(pairs=yolo.usable_pairs(source.pairs, self.findings)) if source.format == "yolo" else source
+            for source in sources
+        ]
+        pairs = [pair for source in sources if source.format == "yolo" for pair in source.pairs]
+        images = {str(pair.image) for pair in pairs}
+        missing = images - {pair.image for pair in pairs if pair.label}
+        unfinished = self.missing_labels == "auto" and 2 * len(missing) > len(images)
+        if not unfinished and self.missing_labels != "skip":
+            self.findings.count("missing_label", missing)
+            return sources
+        self.findings.count("unfinished_labelling" if unfinished else "unlabelled_image", missing)
+        return [each._replace(pairs=[pair for pair in each.pairs if pair.image not in missing]) for each in sources]
+
+    def _labels(self, source: _Source) -> Labels:
+        self.formats.append(source.format)
+        if source.format == "coco":
+            return read_coco(source.place, self.tree, self.findings, self.open_images)
+        if source.format == "voc":
+            return read_voc(source.pairs, self.findings, self.open_images)
+        return yolo.read_yolo(source.pairs, find_description(source.place, self.tree, self.findings), self.findings)
 
     def _folder(self, folder: Path, format: str) -> list[Pair]:
         if (folder, format) not in self._pairs:
@@ -117,6 +160,8 @@ class SourceReader:
             options = [found] if found else by_stem[stem_of(name)] if bare else []
             if len(options) == 1:
                 chosen[options[0].image] = options[0]._replace(name=stem_of(name))
-            else:
-                self.findings.fault(f"{source}: {line!r} {'names several images' if options else 'is missing'}.")
+            elif options:
+                self.findings.fault(f"{source}: {line!r} names several images.")
+            elif not line.startswith("#"):
+                self.findings.unreadable(line, f"{source}: {line!r} is missing.")
         return named(list(chosen.values()))

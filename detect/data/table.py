@@ -67,6 +67,7 @@ class AnnotationTable:
     remainders: np.ndarray  # float32 [M, 4] what float32 rounded off the boxes; see `exact_boxes`
     category_ids: tuple[int | str | None, ...] = ()  # [C] a COCO file's own, or empty
     integer_ids: bool = False  # whether the names were JSON numbers
+    listed_classes: tuple[str, ...] = ()  # YOLO's names in the order of their ids, or empty
 
     @classmethod
     def from_boxes(
@@ -127,10 +128,28 @@ class AnnotationTable:
         return self.boxes.clip(0, np.tile(limits, 2)[self.owners()])
 
     def for_training(self) -> AnnotationTable:
-        """Clip the boxes and drop those left with a side under 2 pixels. Scoring uses the table as it was."""
+        """Clip the boxes, and drop repeats and those with a side under 2 pixels. Scoring uses the table as it was."""
         boxes = self.clipped_boxes()
-        keep = large_enough(boxes)
-        return replace(self, boxes=boxes)._with_rows(keep, np.bincount(self.owners()[keep], minlength=len(self)))
+        return replace(self, boxes=boxes).select_rows(large_enough(boxes) & ~self.repeats())
+
+    def select_rows(self, keep: np.ndarray) -> AnnotationTable:
+        """Every image, with only the boxes of the [M] mask `keep`."""
+        return self._with_rows(keep, np.bincount(self.owners()[keep], minlength=len(self)))
+
+    def repeats(self) -> np.ndarray:
+        """[M] whether an earlier row has the same image, class and box."""
+        return self.first_equal_rows() != np.arange(len(self.boxes))
+
+    def first_equal_rows(self) -> np.ndarray:
+        """[M] for each row, the first that has the same image, class and box."""
+        cells = self.owners() * len(self.classes) + self.labels
+        halves = np.ascontiguousarray(self.boxes + np.float32(0)).view(np.int64)  # adding 0 turns -0.0 into 0.0
+        # Sorting one hash of each row is quick, and usually shows that there is nothing to compare.
+        hashes = np.sort(cells * 0x2545F4914F6CDD1D + halves[:, 0] * 0x1B873593 + halves[:, 1])
+        if np.diff(hashes).all():
+            return np.arange(len(cells))
+        _, firsts, places = np.unique(np.column_stack([cells, halves]), axis=0, return_index=True, return_inverse=True)
+        return firsts[places.ravel()]
 
     def detection_limit(self, default: int) -> int:
         """Detections to keep an image: `default`, or the most objects in one image if that is more."""
@@ -146,22 +165,34 @@ def large_enough(boxes: np.ndarray) -> np.ndarray:
 
 
 def concatenate(tables: Sequence[AnnotationTable]) -> AnnotationTable:
-    """Join tables that share their classes. An image that several hold is taken from the first."""
+    """Join tables that share their classes. An image that several hold gets the boxes of them all, each once."""
     if len(tables) == 1:
         return tables[0]
     paths = [path for table in tables for path in table.paths.tolist()]
     names = [name for table in tables for name in table.names.tolist()]
-    first = sorted({path: index for index, path in reversed(list(enumerate(paths)))}.values())
-    clash = len({names[index] for index in first}) < len(first)
+    first_with = {path: index for index, path in reversed(list(enumerate(paths)))}
+    kept = sorted(first_with.values())
+    clash = len({names[index] for index in kept}) < len(kept)
     if clash:  # Detection files find an image by its name.
         names = [f"{number}/{name}" for number, table in enumerate(tables, 1) for name in table.names.tolist()]
     same_ids = len({table.category_ids for table in tables}) == 1
-    return AnnotationTable(
+    joined = AnnotationTable(
         classes=tables[0].classes,
         names=Texts.of(names),
         paths=Texts.of(paths),
         offsets=offsets_of(np.concatenate([np.diff(table.offsets) for table in tables])),
         category_ids=tables[0].category_ids if same_ids else (),
         integer_ids=not clash and all(table.integer_ids for table in tables),
+        listed_classes=tables[0].listed_classes,
         **{name: np.concatenate([getattr(table, name) for table in tables]) for name in ("sizes", *_ROW_COLUMNS)},
-    ).select(first)
+    )
+    if len(kept) == len(paths):
+        return joined
+
+    entries = joined.owners()
+    owners = np.array([first_with[path] for path in paths], np.int64)[entries]
+    order = np.argsort(owners, kind="stable")
+    merged = joined._with_rows(order, np.bincount(owners, minlength=len(paths)))
+    # A box that two sources share is one box. Repeats within one source stay, to be scored as written.
+    entries = entries[order]
+    return merged.select_rows(entries[merged.first_equal_rows()] == entries).select(kept)

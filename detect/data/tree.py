@@ -6,18 +6,20 @@ Paths here are strings: a `Path` for each of a million files would cost more tha
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from detect.data.problems import Findings
-from detect.images import IMAGE_SUFFIXES, is_junk, walk
+from detect.folders import is_junk, walk
+from detect.images import IMAGE_SUFFIXES
+from detect.overwriting import METRICS, PROBLEMS, SPLIT, holds_check
 
 IMAGE_FOLDERS = frozenset({"images", "jpegimages", "image", "imgs", "img"})
 LABEL_FOLDERS = frozenset({"annotations", "labels", "annotation", "label", "annots", "anns", "ann", "xmls", "xml"})
 _ROLE_FOLDERS = IMAGE_FOLDERS | LABEL_FOLDERS
 _MASK_FOLDERS = ("SegmentationClass", "SegmentationObject")
-_RUN_FILES = {"metrics.jsonl", "last.pt", "problems.json"}
+_BESIDE_PROBLEMS = {PROBLEMS, "contact_sheet.jpg", SPLIT}  # what `detect check` writes
 
 
 class Pair(NamedTuple):
@@ -41,6 +43,18 @@ def stem_of(path: str) -> str:
     return stem if suffix in IMAGE_SUFFIXES else name
 
 
+def common_start(one: Sequence[str], other: Sequence[str]) -> int:
+    """How many items two sequences share, counting from their starts."""
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(one), len(other)))
+
+
+def common_tail(path: str, other: str) -> int:
+    """How many parts two paths share, counting from their ends."""
+    parts = [unicodedata.normalize("NFC", each).replace("\\", "/").split("/")[::-1] for each in (path, other)]
+    return common_start(*parts)
+
+
 def normal(path: Path) -> Path:
     """An absolute path with no '..'. Symbolic links stay: labels lie beside the link, not beside its target."""
     return Path(os.path.normpath(path.expanduser().absolute()))
@@ -60,23 +74,29 @@ class Tree:
             if known:
                 listing = {key: names for key, names in known.items() if (key + os.sep).startswith(top + os.sep)}
             else:
-                listing = {}
-                for parent, folders, names in walk(folder):
-                    if _RUN_FILES.intersection(names) and parent != top:  # A run's pictures are not data.
-                        folders.clear()
-                        continue
-                    folders[:] = [name for name in folders if name not in _MASK_FOLDERS]
-                    listing[parent] = names
+                listing = dict(_data_files(folder))
             self._listings[folder] = listing
         return self._listings[folder]
 
-    def files(self, folder: Path, suffixes: Collection[str]) -> list[str]:
+    def files(self, folder: Path, suffixes: Collection[str] | None = None) -> list[str]:
+        """The paths of the files in or below `folder`; given `suffixes`, of those that end in one."""
         return [
             parent + os.sep + name
             for parent, names in self.below(folder).items()
             for name in names
-            if name[name.rfind(".") :].lower() in suffixes
+            if suffixes is None or name[name.rfind(".") :].lower() in suffixes
         ]
+
+
+def _data_files(top: Path) -> Iterator[tuple[str, list[str]]]:
+    """Each folder and the names of its files, without run folders and the outputs of `detect check`."""
+    for parent, folders, names in walk(top):
+        if METRICS in names and parent != str(top):
+            folders.clear()
+            continue
+        hidden = {*_MASK_FOLDERS, *(_BESIDE_PROBLEMS if PROBLEMS in names and holds_check(Path(parent)) else ())}
+        folders[:] = [name for name in folders if name not in hidden]
+        yield parent, [name for name in names if name not in hidden]
 
 
 def counterparts(folder: Path) -> list[tuple[Path, bool]]:
@@ -142,9 +162,28 @@ def _pair_group(stem: str, images: list[str], labels: list[str], findings: Findi
     exact = [(image, label) for image in images for label in labels if Path(label).stem == Path(image).name]
     if len(exact) == len(images) == len(labels):
         return [Pair(Path(image).name, image, label) for image, label in exact]
+    if len(images) > 1 and len(nearest := _nearest_pairs(images, labels)) == len(labels):
+        return [Pair(stem, image, nearest.get(image)) for image in images]
+    folders = sorted({findings.relative(label.rpartition(os.sep)[0]) for label in labels})
+    if len(images) == 1 and len(folders) == len(labels):  # The line is the same for each stem, so it is said once.
+        findings.fault(
+            f"{' and '.join(folders)} hold labels for the same images. Name one in data.train, or all to join their "
+            f"boxes: 'data.train=[{', '.join(folders)}]'"
+        )
+        return []
     what, files = ("images", images) if len(images) > 1 else ("label files", labels)
     findings.fault(f"{' and '.join(map(findings.relative, files))}: {what} with one stem. Rename or remove one.")
     return []
+
+
+def _nearest_pairs(images: list[str], labels: list[str]) -> dict[str, str]:
+    """{image: label} for each label that shares more of its path with one image than with any other."""
+    by_folder = defaultdict(list)
+    for image in images:
+        for folder in Path(image).parents:
+            by_folder[folder].append(image)
+    near = ((next((by_folder[up] for up in Path(label).parents if up in by_folder), []), label) for label in labels)
+    return {found[0]: label for found, label in near if len(found) == 1}
 
 
 def named(pairs: list[Pair]) -> list[Pair]:

@@ -8,25 +8,44 @@ import torch
 from torch import Tensor, nn
 
 from detect.config import Config
+from detect.data.dataset import most_lost_images
 from detect.data.loader import Batch
 from detect.data.table import AnnotationTable
+from detect.engine.state import RunState
+from detect.engine.step import StepResult
 from detect.errors import DetectError
+from detect.terminal import console
 
 MAX_SKIPPED_IN_A_ROW = 20  # leaves float16's loss scale room to settle
+MAX_STALLED_IN_A_ROW = 20
+STEPS_TO_LEARN = 100  # A shorter run may be a trial, of which nothing is expected.
+_STALLED = 1e-3  # A gradient's norm under this share of the loss leads nowhere.
+_DIVERGED = 5  # times the first step's loss
+
+
+class DeadRun(DetectError):
+    """A run that has stopped learning for good, which resuming cannot mend."""
 
 
 class FaultWatch:
-    """Names unreadable images once each, and stops a run whose steps stay non-finite."""
+    """Names unreadable images once each, and stops a run that has gone wrong for good."""
 
     def __init__(self, table: AnnotationTable, config: Config, dtype: torch.dtype) -> None:
         self.table, self.config, self.dtype = table, config, dtype
         self.named: set[str] = set()
-        self.in_a_row = 0
+        self.in_a_row = self.stalled = 0
 
-    def note(self, parts: list[Batch], fault: str | None, step: int) -> None:
+    def note(self, parts: list[Batch], result: StepResult, step: int) -> None:
         for reason in {reason for part in parts for reason in part.unreadable} - self.named:
             self.named.add(reason)
-            print(f"Skipped a training image. {reason}")  # not the console, which only the leader has
+            console.print(f"Skipped a training image. {reason}")
+        fault, loss = result.fault, result.class_loss + result.box_loss
+        self.stalled = self.stalled + 1 if result.grad_norm < _STALLED * loss and result.box_loss > 0 else 0
+        if self.stalled >= MAX_STALLED_IN_A_ROW:
+            raise DeadRun(
+                f"The run is dead: by step {step + 1} the loss was stuck at {loss:.3f}, with no gradient left to lower "
+                f"it.\n{self._cause(None)}"
+            )
         self.in_a_row = self.in_a_row + 1 if fault else 0
         if self.in_a_row >= MAX_SKIPPED_IN_A_ROW:
             names = [self.table.path(index).name for part in parts for index in part.indices]
@@ -35,6 +54,28 @@ class FaultWatch:
                 "Those steps were skipped, and no checkpoint holds them.\n"
                 f"The last step's images: {', '.join(names[:16])}{' ...' * (len(names) > 16)}\n{self._cause(fault)}"
             )
+
+    def check_lost_images(self, reasons: list[str]) -> None:
+        """Stop if so many training images have been skipped that the run is not the one that was asked for."""
+        if len(reasons) > most_lost_images(len(self.table)):
+            raise DetectError(
+                f"{len(reasons):,} of the {len(self.table):,} training images cannot be read any more, such as "
+                f"{reasons[0]}\nPut them back, or check the disk that they are on."
+            )
+
+    def why_nothing_was_learnt(self, state: RunState) -> str | None:
+        """The likely cause, for a finished run that is no better than chance; or None if it was only a trial."""
+        losses = [row["loss"] for row in state.history if row["loss"] is not None]
+        diverged = bool(state.first_loss and losses and max(losses) > _DIVERGED * state.first_loss)
+        if diverged or self.stalled or not losses:
+            return self._cause(None)
+        if state.step < STEPS_TO_LEARN:
+            return None
+        return (
+            f"The loss went from {losses[0]:.3g} to {losses[-1]:.3g} in {state.step:,} steps at a train.lr of "
+            f"{self.config.train.lr:g}. If it hardly fell, the rate is far too low or too high, or the run too short. "
+            "Otherwise see with `detect check` that the boxes sit on their objects, and that train and val are alike."
+        )
 
     def check_weights(self, weights: list[Tensor], step: int) -> None:
         """A finite gradient times a wild rate can still overflow, and that must not be saved."""

@@ -9,8 +9,8 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from detect.engine.run_folder import METRICS
 from detect.errors import DetectError
+from detect.overwriting import METRICS
 from detect.terminal import console
 
 Row = dict[str, Any]

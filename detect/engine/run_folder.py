@@ -3,7 +3,7 @@
 import os
 import shlex
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -11,9 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from detect.errors import DetectError
-
-CONFIG, METRICS, LAST, BEST, RESULTS = "config.yaml", "metrics.jsonl", "last.pt", "best.pt", "results.json"
-REPORT = "report.html"
+from detect.overwriting import CONFIG, LAST, PROBLEMS, RUN_FILES, SPLIT, holds_check
 
 
 def new_folder(name: str) -> Path:
@@ -36,11 +34,23 @@ def refuse_used(folder: Path) -> None:
             f"{folder} already holds a run, and a new one never overwrites it.\n"
             f"Choose another output, or go on with that run: {resume_command(folder)}"
         )
-    ours = {CONFIG, METRICS, LAST, BEST, RESULTS, REPORT, "analysis.json", "problems.json", "split"}
-    if taken := sorted(name for name in ours if (folder / name).exists()):
+    if taken := files_in_the_way(folder):
         raise DetectError(
             f"{folder} already holds {', '.join(taken)}, which a run would overwrite. Choose another output."
         )
+
+
+def files_in_the_way(folder: Path) -> list[str]:
+    """The names in `folder` that a run would write to, but for what `detect check` left there."""
+    replaceable = (PROBLEMS, SPLIT) if holds_check(folder) else ()
+    return sorted(name for name in RUN_FILES if name not in replaceable and os.path.lexists(folder / name))
+
+
+def refuse_data_folder(folder: Path, root: Path, files: Iterable[str]) -> None:
+    """Run folders below a data `root` are passed over, so a run among the data's `files` would hide them."""
+    real, parents = folder.resolve(), {path.rpartition(os.sep)[0] for path in files}
+    if root.resolve() in real.parents and any(Path(parent).resolve().is_relative_to(real) for parent in parents):
+        raise DetectError(f"{folder} holds some of the data, so a run cannot be kept in it. Choose another output.")
 
 
 @contextmanager

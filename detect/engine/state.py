@@ -23,10 +23,15 @@ class RunState:
     current: EpochTotals = field(default_factory=EpochTotals)
     history: list[dict[str, Any]] = field(default_factory=list)  # the rows of metrics.jsonl
     validated_at: float = 0.0  # the run's progress, 0..1, at the last validation
-    best_map: float = -1.0
+    best_ap: float = -1.0  # COCO's, over IoU 0.5 to 0.95
+    best_epoch: int = 0
     since_best: int = 0  # validations
+    first_loss: float | None = None
+    lost_images: list[str] = field(default_factory=list)  # why each training image that was skipped was
     results: dict[str, Any] | None = None  # results.json; set when the run is finished
 
     @staticmethod
     def from_dict(stored: dict[str, Any]) -> "RunState":
+        # Format 1 kept a best score of another kind. The next validation sets this one.
+        stored = {key: value for key, value in stored.items() if key != "best_map"}
         return RunState(**{**stored, "current": EpochTotals(**stored["current"])})

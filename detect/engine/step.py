@@ -15,6 +15,7 @@ from detect.data.loader import Batch
 from detect.device import pick_dtype, precision
 from detect.engine.freezing import batch_norms, freeze
 from detect.engine.growth import shrink, size_at
+from detect.engine.kernel_bugs import guard_convolutions, memory_format
 from detect.engine.optimizer import build_optimizer
 from detect.engine.team import Team
 from detect.inference.inputs import to_device
@@ -24,6 +25,7 @@ from detect.modeling.network import Network
 class StepResult(NamedTuple):
     class_loss: float
     box_loss: float
+    grad_norm: float
     fault: str | None  # what was not finite, if the step was skipped
 
 
@@ -34,7 +36,9 @@ class Stepper:
         self.settings, self.device, self.team = config.train, device, team
         if team.size > 1 and device.type == "cuda" and not config.train.freeze_norm:
             network = convert_sync_batchnorm(network)
-        self.network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = network.to(device, memory_format=memory_format(device))  # type: ignore[call-overload]
+        if device.type == "cpu":
+            guard_convolutions(network)
         self.criterion = build_criterion(config, network.scheme.classes).to(device)
         train, trained = config.train, config.model.starts_trained
         self.frozen = freeze(
@@ -44,6 +48,7 @@ class Stepper:
         # A run that may stop early must be fit to use at any time.
         self.start_scale = train.start_scale if resizable and not train.patience else 1.0
         self.size, self.anchors, self.level_sizes = network.size, network.anchors, network.level_sizes
+        self.wanted_size = network.size
         self.optimizer = build_optimizer(network, config)
         self.dtype = pick_dtype(device, config.train.precision)
         self.scaler = torch.amp.GradScaler(device.type, init_scale=2.0**10, enabled=self.dtype == torch.float16)
@@ -57,8 +62,8 @@ class Stepper:
 
     def __call__(self, parts: list[Batch], rate: float, progress: float = 1.0) -> StepResult:
         """Learn from this process's `parts` of one step, at `rate` times the peak learning rate."""
-        if (size := size_at(self.network.size, self.start_scale, progress)) != self.size:
-            self.size, (self.anchors, self.level_sizes) = size, self.network.anchors_at(size)
+        if (size := size_at(self.network.size, self.start_scale, progress)) != self.wanted_size:
+            self._resize(size)
         if not self.network.training:  # it has been validated or measured
             self._start_training()
         if self.statistics:
@@ -82,7 +87,14 @@ class Stepper:
             torch._foreach_copy_(self.statistics, self.kept_statistics)  # the forward pass has written to them
         self.scaler.update()
         self.optimizer.zero_grad()
-        return StepResult(figures[0], figures[1], fault)
+        return StepResult(figures[0], figures[1], figures[2] / self.team.size, fault)
+
+    def _resize(self, wanted: tuple[int, int]) -> None:
+        """Train at `wanted`, or at the full size if the network cannot take that."""
+        self.wanted_size, network = wanted, self.network
+        anchors = network.anchors_at(wanted)
+        self.size = wanted if anchors else network.size
+        self.anchors, self.level_sizes = anchors or (network.anchors, network.level_sizes)
 
     def backward(self, parts: list[Batch]) -> torch.Tensor:
         """Leave the whole step's gradient on the weights. Returns this process's [2] share of the two losses."""
@@ -96,7 +108,7 @@ class Stepper:
         for (images, _), target in zip(inputs, targets, strict=True):
             with self.module.no_sync() if self.team.size > 1 and target is not targets[-1] else nullcontext():
                 with precision(self.device, self.dtype):
-                    logits, deltas = self.module(images)
+                    logits, deltas = self.module(images.contiguous(memory_format=memory_format(self.device)))
                 losses = self.criterion(logits, deltas, target) / positives
                 # DDP averages the processes' gradients, and these are shares to be summed.
                 self.scaler.scale(losses.sum() * self.team.size).backward()

@@ -10,6 +10,8 @@ from typing import Any
 class Stopped(KeyboardInterrupt):
     """A run was asked to stop. It is a KeyboardInterrupt, so a caller's `except Exception` does not carry on."""
 
+    raised_by_all = True  # The processes agree on a stop before any of them raises it.
+
     def __init__(self, number: int, message: str = "") -> None:
         super().__init__(number, message)
         self.number, self.message, self.exit_status = number, message, 128 + number

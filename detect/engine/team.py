@@ -44,6 +44,7 @@ class Team:
         dist.all_gather_object(outcomes, outcome)
         for outcome in outcomes:
             if isinstance(outcome, BaseException):
+                outcome.raised_by_all = True  # type: ignore[attr-defined]
                 raise outcome
         return outcomes
 
@@ -76,8 +77,16 @@ def join_team(device: torch.device) -> Iterator[Team]:
     if ours:
         # The others may wait this long while the leader downloads a data set.
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=2))
+    # After an error the others may be waiting in an all-reduce, and under NCCL leaving the group would wait for them
+    # for ever, before the message is printed. So it is left only where all leave together. Otherwise this process
+    # ends, and torchrun ends the rest.
+    together = False
     try:
         yield Team(dist.get_rank(), dist.get_world_size())
+        together = True
+    except BaseException as error:
+        together = getattr(error, "raised_by_all", False)
+        raise
     finally:
-        if ours:
+        if ours and together:
             dist.destroy_process_group()

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from rich.progress import Progress
@@ -16,17 +17,21 @@ from detect.data.dataset import Dataset
 from detect.data.loader import Batch, StepPlan, TrainingBatches, open_loader
 from detect.engine.faults import FaultWatch
 from detect.engine.logs import Row, print_row, write_logs
-from detect.engine.run_folder import BEST, LAST, resume_command
+from detect.engine.run_folder import resume_command
 from detect.engine.schedule import rate_factor
+from detect.engine.selection import is_no_better_than_chance, standard_error
 from detect.engine.state import EpochTotals, RunState
 from detect.engine.step import Stepper
 from detect.engine.stopping import Stopped, StopRequest, catch_stops
 from detect.engine.team import Team
 from detect.engine.validation import Validation, Validator
+from detect.overwriting import BEST, LAST
 from detect.report.analysis import write_analysis
 from detect.terminal import console, progress_bars
 
 MAX_VALIDATIONS = 20  # unless eval.every says otherwise
+# Epochs of a few images take less time than saving does, so one is saved only if this much has passed since the last.
+MAX_SAVES, SECONDS_WORTH_A_SAVE = 20, 60
 
 
 class Trainer:
@@ -47,7 +52,7 @@ class Trainer:
         )
         self.validator = Validator(stepper.network, config, data.val, team)
         self.faults = FaultWatch(self.table, config, stepper.dtype)
-        self.saved_at = self.state.seconds
+        self.saved_at, self.saved_progress = self.state.seconds, self.progress
 
     @property
     def progress(self) -> float:
@@ -83,7 +88,7 @@ class Trainer:
             rate = rate_factor(train, state.step, self.progress)
             self._seed_step()
             result = self.stepper(parts, rate, self.progress)
-            self.faults.note(parts, result.fault, state.step)
+            self.faults.note(parts, result, state.step)
             seconds, signal_number = self._agree(time.perf_counter() - started, stop.number)
 
             state.step += 1
@@ -94,6 +99,7 @@ class Trainer:
             if result.fault:
                 totals.skipped += 1
             else:
+                state.first_loss = state.first_loss or result.class_loss + result.box_loss
                 totals.class_loss += result.class_loss
                 totals.box_loss += result.box_loss
             speed = totals.steps * train.batch_size / totals.seconds
@@ -122,40 +128,79 @@ class Trainer:
     def _end_epoch(self, bars: Progress, stop: StopRequest) -> None:
         """Validate if it is due, then record and save. Being stopped part-way leaves the state as it was."""
         state, patience = self.state, self.config.train.patience
+        lost = set().union(*self.team.each(lambda: self.faults.named))
+        self.faults.check_lost_images(sorted(lost))
         final, validation = self.progress >= 1, None
         if final or self._validation_due():
             validation = self.validator(torch.float32 if final else self.stepper.dtype, bars, stop.check)
-            if not final and patience and validation.scores.map <= state.best_map and state.since_best + 1 >= patience:
-                console.print(f"Stopping early: no better mAP in {patience} validations.")
+            if not final and patience and validation.ap <= state.best_ap and state.since_best + 1 >= patience:
+                console.print(f"Stopping early: no better AP in {patience} validations.")
                 final, validation = True, self.validator(torch.float32, bars, stop.check)
+        earlier = self._clearly_better_weights(validation, bars, stop) if final and validation else None
+
         row = self._row(validation)
         if validation:
             self.score_threshold, state.validated_at = validation.score_threshold, self.progress
             state.since_best += 1
-            if validation.scores.map > state.best_map:
-                state.best_map, state.since_best = validation.scores.map, 0
+            if not earlier and (final or validation.ap > state.best_ap):
+                state.best_ap, state.best_epoch, state.since_best = validation.ap, state.epoch + 1, 0
+                self.faults.check_weights(self.stepper.weights, state.step)
                 self.team.lead(lambda: self._checkpoint().save(self.folder / BEST))
         state.epoch, state.current = state.epoch + 1, EpochTotals()
         state.history.append(row)
+        state.lost_images = sorted(lost.union(state.lost_images))
         if final and validation:
             # Before the save that marks the run finished, since only here are the detections at hand.
-            found = validation.detections
-            self.team.lead(lambda: write_analysis(self.folder, self.data.val, found, self.score_threshold))
-            state.results = {
-                **validation.scores.to_json(),
-                "epochs": state.epoch,
-                "train_minutes": state.seconds / 60,
-                "score_threshold": validation.score_threshold,
-                "images_in_train_and_val": self.data.shared_images,
-            }
-        self._save()
+            found, pixel_range = validation.detections, self.config.data.settled_pixel_range
+            self.team.lead(lambda: write_analysis(self.folder, self.data.val, found, self.score_threshold, pixel_range))
+            state.results = self._results(validation, earlier or validation)
+        is_long_since = state.seconds - self.saved_at >= SECONDS_WORTH_A_SAVE
+        if final or is_long_since or self._entered_new_part(self.saved_progress, MAX_SAVES):
+            self._save()
         self.team.lead(lambda: write_logs(self.folder, [row]))
         print_row(row, None if self.config.train.minutes else self.config.train.epochs)
+
+    def _clearly_better_weights(self, final: Validation, bars: Progress, stop: StopRequest) -> Validation | None:
+        """The float32 validation of best.pt, if it beats the `final` one by more than the noise in the score.
+
+        The highest of many noisy scores is mostly luck, and the final weights have had the whole schedule.
+        """
+        bar, path = final.ap + standard_error(self.data.val), self.folder / BEST
+        if self.state.best_ap <= bar or not self.team.lead(path.exists):
+            return None
+        network = self.stepper.network
+        final_weights = {key: value.clone() for key, value in network.state_dict().items()}
+        network.load_state_dict(self.team.lead(lambda: Checkpoint.load(path).model))
+        try:
+            earlier = self.validator(torch.float32, bars, stop.check)
+        finally:
+            network.load_state_dict(final_weights)
+        return earlier if earlier.ap > bar else None
+
+    def _results(self, final: Validation, best: Validation) -> dict[str, Any]:
+        """The content of results.json, from the validations of the final weights and of those in best.pt."""
+        state = self.state
+        results = {
+            **replace(final.scores, images_in_train_and_val=self.data.shared_images).to_json(),
+            "ap": final.ap,
+            "epochs": state.epoch,
+            "train_minutes": state.seconds / 60,
+            "score_threshold": final.score_threshold,
+            "best": {"epoch": state.best_epoch, "map": best.scores.map, "ap": best.ap},
+            "lost_images": state.lost_images,
+        }
+        if self.team.lead(lambda: is_no_better_than_chance(self.data.val, best.detections)):
+            results["learnt_nothing"] = {"cause": self.faults.why_nothing_was_learnt(state)}
+        return results
 
     def _validation_due(self) -> bool:
         if every := self.config.eval.every:
             return (self.state.epoch + 1) % every == 0
-        return int(self.progress * MAX_VALIDATIONS + 1e-9) > int(self.state.validated_at * MAX_VALIDATIONS + 1e-9)
+        return self._entered_new_part(self.state.validated_at, MAX_VALIDATIONS)
+
+    def _entered_new_part(self, earlier_progress: float, parts: int) -> bool:
+        """Whether the run has moved into another of its `parts` equal parts."""
+        return int(self.progress * parts + 1e-9) > int(earlier_progress * parts + 1e-9)
 
     def _row(self, validation: Validation | None) -> Row:
         state, totals = self.state, self.state.current
@@ -177,6 +222,7 @@ class Trainer:
             row["val_loss"] = validation.class_loss + validation.box_loss
             row["val_class_loss"], row["val_box_loss"] = validation.class_loss, validation.box_loss
             row["map"], row["metric"] = validation.scores.map, validation.scores.metric
+            row["ap"] = validation.ap
         return {
             key: None if isinstance(value, float) and not math.isfinite(value) else value for key, value in row.items()
         }
@@ -189,11 +235,12 @@ class Trainer:
             list(network.scheme.classes),
             weights,
             self.score_threshold,
-            self.data.held_out,
+            self.data.record.held_out,
+            self.data.record.hashes(),
         )
 
     def _save(self) -> None:
         self.faults.check_weights(self.stepper.weights, self.state.step)
         training = {"state": asdict(self.state), **self.stepper.state_dict()}
         self.team.lead(lambda: replace(self._checkpoint(), training=training).save(self.folder / LAST))
-        self.saved_at = self.state.seconds
+        self.saved_at, self.saved_progress = self.state.seconds, self.progress

@@ -26,6 +26,7 @@ from detect.terminal import track
 class Validation:
     detections: Detections
     scores: Scores
+    ap: float  # COCO's, which goes on rising as the boxes tighten, long after AP50 has reached 1
     class_loss: float
     box_loss: float
     score_threshold: float | None  # the one with the best F1
@@ -55,12 +56,13 @@ class Validator:
         batches = sorted((batch for share in shares for batch in share), key=lambda batch: batch[0])
         found = Detections(*map(np.concatenate, zip(*(batch[1] for batch in batches), strict=True)))
         class_sum, box_sum, positives = np.sum([batch[2] for batch in batches], 0).tolist()
-        scores, threshold = self.team.lead(lambda: self._score(found))
-        return Validation(found, scores, class_sum / max(positives, 1), box_sum / max(positives, 1), threshold)
+        scores, ap, threshold = self.team.lead(lambda: self._score(found))
+        return Validation(found, scores, ap, class_sum / max(positives, 1), box_sum / max(positives, 1), threshold)
 
-    def _score(self, found: Detections) -> tuple[Scores, float | None]:
+    def _score(self, found: Detections) -> tuple[Scores, float, float | None]:
         scores = score(self.truth, found, self.settings.metric, self.postprocess.max_detections)
-        return scores, best_f1_threshold(self.truth, found)
+        coco = scores if scores.metric == "coco" else score(self.truth, found, "coco", self.postprocess.max_detections)
+        return scores, coco.map, best_f1_threshold(self.truth, found)
 
     @torch.no_grad()
     def _run_share(self, dtype: torch.dtype, bars: Progress | None, check_stop: Callable[[], None]) -> list[Any]:

@@ -2,6 +2,7 @@
 
 from detect.data.table import AnnotationTable
 from detect.errors import DetectError
+from detect.evaluation.coco import score_coco
 from detect.evaluation.files import read_detections, write_detections
 from detect.evaluation.matching import FALSE, HIT, IGNORED, Matches, match
 from detect.evaluation.results import Detections, Scores
@@ -37,6 +38,4 @@ def score(truth: AnnotationTable, found: Detections, metric: str, max_detections
             raise ValueError(f"a detection's {name} is outside 0..{count - 1}")
     if metric != "coco":
         return score_voc(truth, found, metric)
-    from detect.evaluation.coco import score_coco  # pycocotools takes a while to import
-
     return score_coco(truth, found, truth.detection_limit(max_detections))

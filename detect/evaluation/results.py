@@ -47,9 +47,20 @@ class Scores:
     map: float
     per_class: dict[str, float | None]
     extra: dict[str, float | None] = field(default_factory=dict)
+    images: int = 0  # how many were scored
+    images_in_train_and_val: int = 0  # those of them that the model was trained on, or on look-alikes of
+    notes: list[str] = field(default_factory=list)  # what else a reader of the score should know
 
     def to_json(self) -> dict[str, Any]:
-        return {"metric": self.metric, "map": self.map, "per_class": self.per_class, **self.extra}
+        return {
+            "metric": self.metric,
+            "map": self.map,
+            "per_class": self.per_class,
+            **self.extra,
+            "images": self.images,
+            "images_in_train_and_val": self.images_in_train_and_val,
+            **({"notes": self.notes} if self.notes else {}),
+        }
 
 
 def to_xywh(boxes: np.ndarray) -> np.ndarray:

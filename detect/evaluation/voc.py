@@ -27,4 +27,4 @@ def score_voc(truth: AnnotationTable, found: Detections, metric: str) -> Scores:
         for matches in match_at(truth, found, (0.5, 0.75))
     )
     extra = {"ap50": mean_of_known(at_50), "ap75": mean_of_known(at_75)}
-    return Scores(metric, extra["ap50"] or 0.0, dict(zip(truth.classes, at_50, strict=True)), extra)
+    return Scores(metric, extra["ap50"] or 0.0, dict(zip(truth.classes, at_50, strict=True)), extra, len(truth))

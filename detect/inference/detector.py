@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 from detect.build import build_postprocess
-from detect.config import Overrides
+from detect.config import Overrides, dotted_keys
 from detect.device import pick_device, precision
 from detect.errors import DetectError
 from detect.images import ImageSource, list_images, read_image
@@ -21,6 +21,7 @@ from detect.inference.restore import restore
 from detect.inference.tiles import merge_tiles, tile_windows
 from detect.modeling.network import Network
 from detect.modeling.postprocess import Found, Postprocess
+from detect.pixels import PixelRange
 
 DEFAULT_THRESHOLD = 0.5  # for weights that were never validated here
 SMALLEST_TILE = 32
@@ -41,6 +42,7 @@ class Prediction:
     names: list[str]  # [D]
     size: tuple[int, int]  # the upright original's (width, height)
     path: Path | None = None  # None for an image given in memory
+    pixel_range: PixelRange = "per_image"  # how the detector read it, if it is deeper than 8 bits
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -56,7 +58,7 @@ class Prediction:
         if len(texts) > MOST_LABELS:  # they would hide the picture, so each class's colour is named once
             firsts = set(np.unique(self.labels, return_index=True)[1].tolist())
             texts = [text if row in firsts else "" for row, text in enumerate(texts)]
-        return draw_boxes(source, self.boxes, texts, self.labels)
+        return draw_boxes(read_image(source, self.pixel_range), self.boxes, texts, self.labels)
 
     def to_json(self) -> dict[str, Any]:
         columns = zip(self.names, self.labels.tolist(), self.scores.tolist(), self.boxes.tolist(), strict=True)
@@ -78,14 +80,15 @@ class Detector:
         checkpoint: str | Path, device: str | torch.device = "auto", overrides: Overrides | None = None
     ) -> "Detector":
         """Read a checkpoint; nothing is fetched. `overrides` may set keys such as data.image_size or eval.nms_iou."""
-        stored, config, network = restore(checkpoint, {"device": str(device), **(overrides or {})})
+        overrides = dotted_keys(overrides)
+        stored, config, network = restore(checkpoint, {"device": str(device), **overrides})
         place = pick_device(config.device)
         blank = torch.zeros(1, config.data.size[1], config.data.size[0], 3).permute(0, 3, 1, 2)
         fold_batch_norm(
             network, lambda: [level.clone() for level in network.backbone(blank)]
         )  # the neck reads them too
         postprocess = build_postprocess(config)
-        if "eval.score_threshold" not in (overrides or {}):
+        if "eval.score_threshold" not in overrides:
             threshold = DEFAULT_THRESHOLD if stored.score_threshold is None else stored.score_threshold
             postprocess = replace(postprocess, score_threshold=threshold)
         return Detector(network.to(place).requires_grad_(False), postprocess, config.eval.batch_size)
@@ -99,6 +102,11 @@ class Detector:
         return self.network.anchors.device
 
     @property
+    def pixel_range(self) -> PixelRange:
+        """How images deeper than 8 bits are scaled: as those that it was trained on were."""
+        return self.postprocess.resize.pixel_range
+
+    @property
     def score_threshold(self) -> float:
         """The default threshold: the one with the best F1 on the run's validation images."""
         return self.postprocess.score_threshold
@@ -107,7 +115,7 @@ class Detector:
         self, image: ImageSource, score_threshold: float | None = None, *, tile: bool | int = False
     ) -> Prediction:
         """`predict` for exactly one image."""
-        return next(self._start(iter([_take(image)]), score_threshold, None, tile, None))
+        return next(self._start(iter([_take(image, self.pixel_range)]), score_threshold, None, tile, None))
 
     def predict(
         self,
@@ -124,7 +132,7 @@ class Detector:
         well as the whole image: of the input's size if it is True, or else with that many pixels on their longer side.
         A file that cannot be read raises DetectError; or, given `on_error`, is passed to that and skipped.
         """
-        return self._start(_sources(images), score_threshold, batch_size, tile, on_error)
+        return self._start(_sources(images, self.pixel_range), score_threshold, batch_size, tile, on_error)
 
     def postprocess_at(self, score_threshold: float | None) -> Postprocess:
         """The postprocess under another threshold, or under the default one for None."""
@@ -165,7 +173,7 @@ class Detector:
         on_error: OnError | None,
         tile: tuple[int, int],
     ) -> Iterator[Prediction]:
-        for ((path, pixels),) in _load(read_image, sources, 1, on_error):
+        for ((path, pixels),) in _load(lambda source: read_image(source, self.pixel_range), sources, 1, on_error):
             size = pixels.shape[1], pixels.shape[0]
             windows = tile_windows(size, tile)
             crops = (pixels[top:bottom, left:right] for left, top, right, bottom in windows)
@@ -182,22 +190,23 @@ class Detector:
     def _prediction(self, found: Found, size: tuple[int, int], path: Path | None) -> Prediction:
         # Copies, since small tensors that outlive a batch keep the allocator from reusing the large ones' room.
         boxes, scores, labels = (column.numpy().copy() for column in found)
-        return Prediction(boxes, scores, labels, [self.network.scheme.classes[label] for label in labels], size, path)
+        names = [self.network.scheme.classes[label] for label in labels]
+        return Prediction(boxes, scores, labels, names, size, path, self.pixel_range)
 
 
-def _sources(images: Any) -> Iterator[Source]:
+def _sources(images: Any, pixel_range: PixelRange) -> Iterator[Source]:
     single = isinstance(images, str | bytes | torch.Tensor) or not isinstance(images, Iterable)
     for image in [images] if single or (isinstance(images, np.ndarray) and images.ndim != 4) else images:
-        source = _take(image)
+        source = _take(image, pixel_range)
         yield from list_images(source) if isinstance(source, Path) and source.is_dir() else [source]
 
 
-def _take(image: Any) -> Source:
+def _take(image: Any, pixel_range: PixelRange) -> Source:
     """Images are read ahead on other threads, by when the caller may have closed this one or reused its buffer."""
     if isinstance(image, str | os.PathLike):
         return Path(os.path.expanduser(image))  # noqa: PTH111 (pathlib's raises on a file named "~x.jpg")
     if isinstance(image, Image.Image):
-        return read_image(image)
+        return read_image(image, pixel_range)
     if isinstance(image, np.ndarray):
         return image.copy()
     raise DetectError(

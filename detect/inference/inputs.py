@@ -25,7 +25,7 @@ class Prepared(NamedTuple):
 
 def prepare(source: Any, resize: Resize) -> Prepared:
     """Read a path, PIL image or RGB array, and resize it."""
-    pixels, size = read_reduced(source, resize.size)
+    pixels, size = read_reduced(source, resize.size, resize.pixel_range)
     return Prepared(resize(pixels, size), size)
 
 

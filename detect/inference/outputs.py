@@ -4,11 +4,15 @@ import json
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from detect.errors import DetectError
 from detect.files import written_aside
+from detect.folders import record_output
+
+_INCOMPLETE_END, _COMPLETE_END = b', "incomplete": true}\n]\n', b"}\n]\n"
 
 
 class OutputFolder:
@@ -28,22 +32,53 @@ class OutputFolder:
         return path
 
 
-def appearing(path: Path) -> AbstractContextManager[Path]:
-    """`written_aside` under a short name that keeps the suffix, from which video writers take their format."""
-    return written_aside(path, f".partial-{os.getpid()}{path.suffix}")
-
-
 @contextmanager
-def json_list(path: Path) -> Iterator[Callable[[Any], None]]:
-    """A function that adds an item to a JSON list in `path`, one a line, keeping none in memory."""
-    with appearing(path) as partial, partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
-        separator = ""
+def drawn_copy(path: Path) -> Iterator[Path]:
+    """A file to write, which becomes `path` if all goes well, and is recorded so that it is never taken for data."""
+    # The name is short, and keeps the suffix, from which video writers take their format.
+    with written_aside(path, f".partial-{os.getpid()}{path.suffix}") as partial:
+        yield partial
+        record_output(path, partial.stat().st_size)
 
-        def add(item: Any) -> None:
-            nonlocal separator
-            file.write(f"{separator}\n{json.dumps(item, ensure_ascii=False)}")
-            separator = ","
 
-        file.write("[")
-        yield add
-        file.write("\n]\n")
+class JsonList:
+    """A JSON list of objects, one a line, that is valid on disk after each is added.
+
+    Until the list is finished, its last object holds `"incomplete": true`, and any earlier file at `target` stays.
+    """
+
+    def __init__(self, target: Path) -> None:
+        self.target = target
+        self.path = OutputFolder(target.parent).free(Path(target.name))  # where the list is now
+        self.count = 0
+        self._end = 0  # where the last object's closing brace belongs
+
+    @contextmanager
+    def writing(self) -> Iterator[Callable[[dict[str, Any]], None]]:
+        """A function that adds an object. Leaving the block without an error finishes the list."""
+        try:
+            with self.path.open("xb", buffering=0) as self._file:
+                try:
+                    yield self._add
+                except BaseException:
+                    self._write_end(_INCOMPLETE_END if self.count else b"")
+                    raise
+                self._write_end(_COMPLETE_END)
+        finally:
+            if not self.count:
+                self.path.unlink(missing_ok=True)
+        self.path = self.path.replace(self.target)
+
+    def _add(self, item: dict[str, Any]) -> None:
+        text = ("},\n" if self.count else "[\n") + json.dumps(item, ensure_ascii=False).removesuffix("}")
+        content = text.encode(errors="backslashreplace")
+        self._file.seek(self._end)
+        if self._file.write(content + _INCOMPLETE_END) < len(content) + len(_INCOMPLETE_END):
+            raise DetectError(f"Could not write all of {self.path}. Is the disk full?")
+        self._end, self.count = self._end + len(content), self.count + 1
+
+    def _write_end(self, end: bytes) -> None:
+        """The file has been this long before, so this needs no new room on a full disk."""
+        self._file.seek(self._end)
+        self._file.write(end)
+        self._file.truncate()

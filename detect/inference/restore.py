@@ -4,11 +4,15 @@ from pathlib import Path
 
 import torch
 
-from detect.build import build_network
+from detect.build import build_network, with_fitting_strides
 from detect.checkpoint import Checkpoint
 from detect.config import Config, Overrides, load_config
+from detect.config.schema import describe_keys
 from detect.errors import DetectError
 from detect.modeling.network import Network
+
+# These say only where a run's first weights and anchors came from.
+_STARTING_POINTS = ("model.pretrained", "model.backbone_weights", "model.init", "anchors.fit")
 
 
 def restore(path: str | Path, overrides: Overrides | None = None) -> tuple[Checkpoint, Config, Network]:
@@ -17,14 +21,27 @@ def restore(path: str | Path, overrides: Overrides | None = None) -> tuple[Check
     Where it was trained says nothing about this machine, so `device` starts again from auto.
     """
     checkpoint = Checkpoint.load(path)
-    config = load_config(overrides=overrides, stored=[(str(path), {**checkpoint.config, "device": "auto"})])
+    stored = [(str(path), {**checkpoint.config, "device": "auto"})]
+    trained, config = load_config(stored=stored), load_config(overrides=overrides, stored=stored)
+    _refuse_another_model(trained, config)
     with torch.random.fork_rng(devices=[]):  # the random weights are about to be replaced
         network = build_network(config, checkpoint.classes)
+    if config.data.size != trained.data.size:
+        config = with_fitting_strides(config, network)
     try:
         network.load_state_dict(checkpoint.model)
     except RuntimeError as error:
-        raise DetectError(
-            f"The weights in {path} do not fit the network that the config describes. "
-            "The model and anchors keys and loss.classification cannot change after training."
-        ) from error
+        raise DetectError(f"The weights in {path} do not fit the network that its config describes.") from error
     return checkpoint, config, network.to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+
+
+def _refuse_another_model(trained: Config, config: Config) -> None:
+    """The weights would often load all the same, and then give wrong boxes or scores."""
+    before = describe_keys(trained)
+    for key, (value, _) in describe_keys(config).items():
+        is_fixed = key.startswith(("model.", "anchors.", "loss.classification")) and key not in _STARTING_POINTS
+        if is_fixed and value != before[key][0]:
+            raise DetectError(
+                f"{key} cannot change after training: these weights were trained with {before[key][0]}.\n"
+                "To train on from them under other settings, start a new run with model.init."
+            )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from itertools import chain, count
 from pathlib import Path
 
 import cv2
@@ -9,7 +10,11 @@ import numpy as np
 
 from detect.errors import DetectError
 
-VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".mts"})
+VIDEO_SUFFIXES = frozenset(
+    {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".asf", ".flv", ".ogv", ".vob", ".mxf"}
+    | {".ts", ".mts", ".m2ts", ".3gp", ".3g2", ".mjpeg", ".h264", ".hevc"}
+)
+_MOST_BAD_IN_A_ROW = 250  # A read fails alike at a damaged frame and at the end, so the end is this many failures.
 _USUAL_RATE = 25.0  # for a file that states none
 
 
@@ -23,34 +28,49 @@ class Video:
         rate = self._capture.get(cv2.CAP_PROP_FPS)
         self.rate = rate if math.isfinite(rate) and rate > 0 else _USUAL_RATE
         self.length = max(0, int(self._capture.get(cv2.CAP_PROP_FRAME_COUNT)))  # as stated: 0, or an estimate, at times
-        if not self._capture.grab():
+        self.lost: list[int] = []  # the frames so far that could not be decoded
+        self._frames = self._read()
+        if (first := next(self._frames, None)) is None:
             raise DetectError(f"{path}: the video cannot be read.")
+        self._frames = chain([first], self._frames)
 
     def __iter__(self) -> Iterator[np.ndarray]:
+        return (frame for _, frame in self._frames)
+
+    def numbered(self) -> Iterator[tuple[int, np.ndarray]]:
+        """Each frame with its place in the file, from 0. Damaged frames are passed over, and added to `lost`."""
+        return self._frames
+
+    def _read(self) -> Iterator[tuple[int, np.ndarray]]:
+        expected = 0
         try:
-            present, frame = self._capture.retrieve()
-            while present:
-                yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
+            for number in count():
                 present, frame = self._capture.read()
+                if present:
+                    self.lost += range(expected, number)
+                    expected = number + 1
+                    yield number, cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
+                elif number - expected >= _MOST_BAD_IN_A_ROW:
+                    return
         finally:
             self._capture.release()
 
 
 def write_video(path: Path, frames: Iterable[np.ndarray], rate: float) -> None:
     """Write uint8 RGB `frames` of one size to the .mp4 file `path`, as MPEG-4, the codec that every OpenCV has."""
-    writer, count = cv2.VideoWriter(), 0
+    writer, written = cv2.VideoWriter(), 0
     try:
-        for count, frame in enumerate(frames, 1):
+        for written, frame in enumerate(frames, 1):
             # The codec needs even sides, and OpenCV would crop to get them.
             even = cv2.copyMakeBorder(frame, 0, frame.shape[0] % 2, 0, frame.shape[1] % 2, cv2.BORDER_REPLICATE)
             size, codec = (even.shape[1], even.shape[0]), cv2.VideoWriter.fourcc(*"mp4v")
-            if count == 1 and not writer.open(_name(path), cv2.CAP_FFMPEG, codec, round(rate, 2), size):
+            if written == 1 and not writer.open(_name(path), cv2.CAP_FFMPEG, codec, round(rate, 2), size):
                 raise DetectError(f"Could not write a video of {size[0]} x {size[1]} pixels in {path.parent}.")
             writer.write(cv2.cvtColor(even, cv2.COLOR_RGB2BGR))
     finally:
         writer.release()
     # OpenCV does not report a failed write.
-    if cv2.VideoCapture(_name(path), cv2.CAP_FFMPEG).get(cv2.CAP_PROP_FRAME_COUNT) != count:
+    if cv2.VideoCapture(_name(path), cv2.CAP_FFMPEG).get(cv2.CAP_PROP_FRAME_COUNT) != written:
         raise DetectError(f"Could not write all of a video in {path.parent}. Is the disk full?")
 
 

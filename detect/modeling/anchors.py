@@ -35,6 +35,14 @@ class AnchorGenerator:
             levels.append(torch.cat([centres - half, centres + half], -1).reshape(-1, 4))
         return levels
 
+    def fits(self, size: tuple[int, int], grids: Sequence[tuple[int, int]]) -> bool:
+        """Whether each level's cells span the input, to within one of them. Only listed strides can fail to."""
+        return isinstance(self.strides, str) or all(
+            abs(cells - side / self._stride(level, side, cells)) < 1
+            for level, grid in enumerate(grids)
+            for side, cells in zip(size, grid, strict=True)
+        )
+
     def _stride(self, level: int, side: int, cells: int) -> float:
         if isinstance(self.strides, str):
             return side / cells if self.strides == "image" else side // cells

@@ -26,21 +26,38 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         self.backbone, self.neck, self.class_head, self.box_head = backbone, neck, class_head, box_head
-        self.scheme, self.anchor_generator, self.size = scheme, anchor_generator, size
-        anchors, self.level_sizes = self.anchors_at(size)
-        self.register_buffer("anchors", anchors, persistent=False)
+        self.scheme, self.size = scheme, size
+        self.grids = self.grids_at(size)
+        self.place_anchors(anchor_generator)
         self.train()
 
+    def place_anchors(self, generator: AnchorGenerator) -> None:
+        levels = generator(self.size, self.grids)
+        self.anchor_generator, self.level_sizes = generator, [len(level) for level in levels]
+        self.register_buffer("anchors", torch.cat(levels).to(self.backbone.mean.device), persistent=False)
+
+    def strides_fit(self) -> bool:
+        return self.anchor_generator.fits(self.size, self.grids)
+
     @torch.no_grad()
-    def anchors_at(self, size: tuple[int, int]) -> tuple[Tensor, list[int]]:
-        """The [A, 4] anchors for an input of (width, height) `size`, and how many each level has.
+    def grids_at(self, size: tuple[int, int]) -> list[tuple[int, int]]:
+        """Each level's (columns, rows) for an input of (width, height) `size`.
 
         Backbones round odd sizes in different ways, so the grids are measured. That leaves it in evaluation mode.
         """
         blank = self.eval().backbone.mean.new_zeros(1, 3, size[1], size[0])
-        grids = [(features.shape[3], features.shape[2]) for features in self.neck(self.backbone(blank))]
+        return [(features.shape[3], features.shape[2]) for features in self.neck(self.backbone(blank))]
+
+    def anchors_at(self, size: tuple[int, int]) -> tuple[Tensor, list[int]] | None:
+        """The [A, 4] anchors for another input size and how many each level has; None if it cannot take that size."""
+        try:
+            grids = self.grids_at(size)
+        except (AssertionError, RuntimeError, ValueError):  # Some backbones take only multiples of their windows.
+            return None
+        if not self.anchor_generator.fits(size, grids):
+            return None
         levels = self.anchor_generator(size, grids)
-        return torch.cat(levels).to(blank.device), [len(level) for level in levels]
+        return torch.cat(levels).to(self.anchors.device), [len(level) for level in levels]
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         maps = self.neck(self.backbone(images))

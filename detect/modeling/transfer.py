@@ -22,6 +22,10 @@ def transfer_weights(network: Network, weights: Mapping[str, Tensor], scheme: Sc
     pairs = {row: known[_plain(name)] for row, name in enumerate(outputs) if _plain(name) in known}
     if differing := sorted(own.keys() ^ weights.keys()):
         raise ValueError(f"only one of them has {differing[0]}")
+    # The last layers have outputs for each anchor in a cell, so under other anchors they start afresh.
+    last_box_layers = [key for key in own if key.startswith("box_head.outputs.") and key.endswith("bias")]
+    if any(own[key].shape != weights[key].shape for key in last_box_layers):
+        own, pairs = {key: value for key, value in own.items() if "_head.outputs." not in key}, {}
     for key, target in own.items():
         source = weights[key]
         if key.startswith("class_head.outputs."):  # rows are [anchor shape, output]

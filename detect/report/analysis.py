@@ -15,9 +15,10 @@ from detect.evaluation.matching import match
 from detect.evaluation.results import Detections
 from detect.files import write_atomic
 from detect.images import read_reduced
+from detect.overwriting import ANALYSIS
+from detect.pixels import PixelRange
 from detect.report.mistakes import FALSE_KINDS, Mistakes, find_mistakes
 
-ANALYSIS = "analysis.json"
 VERSION = 1
 RECALLS = np.linspace(0, 1, 51)
 
@@ -70,7 +71,13 @@ class Analysis(BaseModel):
     worst: list[WorstImage]
 
 
-def write_analysis(folder: Path, truth: AnnotationTable, found: Detections, score_threshold: float | None) -> None:
+def write_analysis(
+    folder: Path,
+    truth: AnnotationTable,
+    found: Detections,
+    score_threshold: float | None,
+    pixel_range: PixelRange = "per_image",
+) -> None:
     """Store what became of `found`. Curves use all of it, and everything else what is over `score_threshold`."""
     threshold = _FALLBACK_THRESHOLD if score_threshold is None else score_threshold
     kept = found.select(found.scores > threshold)
@@ -81,7 +88,7 @@ def write_analysis(folder: Path, truth: AnnotationTable, found: Detections, scor
         score_threshold=threshold,
         classes=_class_figures(truth, found, kept, mistakes),
         confusion=_confusion(truth.classes, mistakes.pairs),
-        worst=_worst_images(truth, kept, mistakes),
+        worst=_worst_images(truth, kept, mistakes, pixel_range),
     )
     write_atomic(folder / ANALYSIS, json.dumps(analysis.model_dump(), separators=(",", ":")))
 
@@ -126,7 +133,9 @@ def _confusion(classes: tuple[str, ...], pairs: np.ndarray) -> Confusion:
     return Confusion(names=[classes[label] for label in named], has_others=has_others, counts=counts.tolist())
 
 
-def _worst_images(truth: AnnotationTable, kept: Detections, mistakes: Mistakes) -> list[WorstImage]:
+def _worst_images(
+    truth: AnnotationTable, kept: Detections, mistakes: Mistakes, pixel_range: PixelRange
+) -> list[WorstImage]:
     false = np.bincount(kept.images[np.isin(mistakes.kinds, FALSE_KINDS)], minlength=len(truth))
     unfound = np.bincount(truth.owners()[mistakes.unfound], minlength=len(truth))
     fates = np.select([mistakes.unfound, truth.difficult | truth.crowd], ["not found", "ignored"], "hit")
@@ -147,7 +156,7 @@ def _worst_images(truth: AnnotationTable, kept: Detections, mistakes: Mistakes) 
                 WorstImage(
                     name=truth.path(index).name.encode(errors="backslashreplace").decode(),
                     size=truth.sizes[index].clip(min=1).tolist(),
-                    jpeg=_thumbnail(truth.path(index)),
+                    jpeg=_thumbnail(truth.path(index), pixel_range),
                     false=int(false[index]),
                     unfound=int(unfound[index]),
                     truth=[box(truth.boxes[row], truth.labels[row], fates[row]) for row in objects],
@@ -160,9 +169,9 @@ def _worst_images(truth: AnnotationTable, kept: Detections, mistakes: Mistakes) 
     return worst
 
 
-def _thumbnail(path: Path) -> str:
+def _thumbnail(path: Path, pixel_range: PixelRange) -> str:
     try:
-        image = Image.fromarray(read_reduced(path, (THUMBNAIL_SIDE, THUMBNAIL_SIDE))[0])
+        image = Image.fromarray(read_reduced(path, (THUMBNAIL_SIDE, THUMBNAIL_SIDE), pixel_range)[0])
     except DetectError:
         return ""  # it was scored a moment ago; a run must not fail at its very end for want of a picture
     image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))

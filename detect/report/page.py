@@ -10,12 +10,12 @@ import jinja2
 
 from detect.errors import DetectError
 from detect.files import write_atomic
+from detect.overwriting import REPORT_PAGE, guard_output
 from detect.report.analysis import RECALLS, ClassFigures
 from detect.report.charts import Chart, Line, known, line_chart
 from detect.report.mistakes import FALSE_KINDS, KINDS
 from detect.report.runs import Run, read_runs
 
-REPORT = "report.html"
 MOST_PR_CURVES = 100
 
 
@@ -52,6 +52,7 @@ def write_report(folders: Sequence[Path], out: Path) -> None:
     """Write the page on the runs in `folders` to `out`. An unfinished run shows what it has so far."""
     if not folders:
         raise DetectError("Name at least one run folder.")
+    guard_output(out, REPORT_PAGE)
     runs = read_runs(folders)
     figures = [{each.name: each for each in run.analysis.classes} if run.analysis else {} for run in runs]
     scored = [run.results.per_class for run in runs if run.results]

@@ -10,9 +10,9 @@ from typing import Any
 import yaml
 from pydantic import BaseModel, TypeAdapter
 
-from detect.engine.run_folder import CONFIG, METRICS, RESULTS
 from detect.errors import DetectError
-from detect.report.analysis import ANALYSIS, Analysis, read_analysis
+from detect.overwriting import ANALYSIS, CONFIG, METRICS, RESULTS
+from detect.report.analysis import Analysis, read_analysis
 
 
 class Epoch(BaseModel):

@@ -238,3 +238,24 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+@pytest.mark.parametrize("name", ["last.pt", "copy.pt"])
+@pytest.mark.parametrize("crowded", [False, True])
+def test_a_lone_checkpoint_resumes_and_replaces_nothing(keys, alone, tmp_path, monkeypatch, name, crowded):
+    interrupt(monkeypatch, {**keys, "output": tmp_path / "run"}, after=6 * EPOCHS - 2)
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    shutil.move(tmp_path / "run/last.pt", name)
+    if crowded:
+        Path("config.yaml").write_text("mine")
+    output = detect.resume(name).output
+    assert (output == Path()) == (name == "last.pt" and not crowded)
+    assert_same_run(output, alone)
+    assert (output / "report.html").exists() and (not crowded or Path("config.yaml").read_text() == "mine")
+
+
+def test_a_run_killed_just_before_its_report_gets_one(alone, tmp_path):
+    folder = shutil.copytree(alone, tmp_path / "run", ignore=shutil.ignore_patterns("report.html"))
+    detect.resume(folder)
+    assert "data:image" in (folder / "report.html").read_text(encoding="utf-8")

@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import torch
@@ -11,9 +12,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import detect
 from detect.checkpoint import Checkpoint
+from detect.cli import main
 from detect.config import load_config
 from detect.data.shapes import generate_shapes
 from detect.engine.step import Stepper
+from detect.engine.validation import Validator
 from detect.errors import DetectError
 from detect.modeling.network import Network
 
@@ -233,3 +236,98 @@ def test_a_crowded_image_and_an_empty_one(tiny, tmp_path):
     )
     assert rows(tmp_path / "run")[0]["skipped_steps"] == 0
     assert Checkpoint.load(tmp_path / "run/last.pt").config["eval"]["max_detections"] == 2500
+
+
+def weights_in(path):
+    return torch.cat([value.flatten().float() for value in Checkpoint.load(path).model.values()])
+
+
+def test_a_lucky_early_score_does_not_beat_the_final_weights(tiny, tmp_path, monkeypatch, capsys):
+    validate, aps = Validator.__call__, iter([0.1, 0.52, 0.5])
+
+    def saturated(*args):
+        validation = validate(*args)
+        return replace(validation, scores=replace(validation.scores, map=1.0), ap=next(aps))
+
+    monkeypatch.setattr(Validator, "__call__", saturated)
+    monkeypatch.setattr("detect.engine.trainer.is_no_better_than_chance", lambda *_: False)
+    assert main(["train", *(f"{key}={value}" for key, value in tiny.items()), f"output={tmp_path}"]) == 0
+    assert torch.equal(weights_in(tmp_path / "best.pt"), weights_in(tmp_path / "last.pt"))
+    assert f"Use {tmp_path / 'best.pt'}, which holds the final weights: mAP 100.00%, AP 50" in capsys.readouterr().out
+
+
+def test_clearly_better_earlier_weights_are_kept_and_their_own_score_is_given(overfit, tmp_path, monkeypatch, capsys):
+    step = Stepper.__call__
+
+    def spoil_the_end(stepper, parts, rate, progress):
+        if progress > 0.95:
+            stepper.network.box_head.outputs[0].bias.data += 0.5
+        return step(stepper, parts, rate, progress)
+
+    monkeypatch.setattr(Stepper, "__call__", spoil_the_end)
+    keys = {key: value for key, value in overfit.items() if key != "augment"} | {"eval.every": 2, "output": tmp_path}
+    assert main(["train", *(f"{key}={value}" for key, value in keys.items())]) == 0
+    results = json.loads((tmp_path / "results.json").read_text())
+    best = detect.evaluate(tmp_path / "best.pt", {"device": "cpu"}).map
+    assert results["map"] + 0.3 < best == results["best"]["map"]
+    assert detect.evaluate(tmp_path / "last.pt", {"device": "cpu"}).map == results["map"]
+    assert (
+        f"from epoch {results['best']['epoch']}, which beats the final weights: mAP {best:.2%}"
+        in capsys.readouterr().out
+    )
+
+
+@pytest.mark.parametrize(
+    ("recipe", "lr", "epochs"),
+    [(None, 5, 10), (None, 1e-9, 17), ("demo.yaml", 5, 4)],
+    ids=["stuck", "idle", "diverged"],
+)
+def test_a_dead_run_is_an_error_that_names_the_rate(tiny, tmp_path, recipe, lr, epochs):
+    with pytest.raises(DetectError, match=rf"(?s)(dead|learnt nothing).*train\.lr .* ?{lr:g}"):
+        detect.train(recipe, {**tiny, "train.lr": lr, "train.epochs": epochs, "output": tmp_path})
+    with pytest.raises(DetectError, match="dead|learnt nothing"):
+        detect.resume(tmp_path)
+
+
+@pytest.mark.parametrize("lost", [2, 20])
+def test_lost_training_images_are_recorded_and_many_stop_the_run(tiny, tmp_path, monkeypatch, lost):
+    root, step = shutil.copytree(tiny["data.root"], tmp_path / "data"), Stepper.__call__
+    victims = sorted(root.glob("JPEGImages/train_*"))[:lost]
+    monkeypatch.setattr(Stepper, "__call__", lambda *args: ([path.unlink(True) for path in victims], step(*args))[1])
+    keys = {**tiny, "data.root": root, "data.cache_gb": 0, "output": tmp_path / "run"}
+    if lost == 2:
+        assert len(detect.train(None, keys).results["lost_images"]) == 2
+    else:
+        with pytest.raises(DetectError, match="of the 22 training images cannot be read"):
+            detect.train(None, keys)
+
+
+def test_short_epochs_are_not_each_saved(tiny, tmp_path, monkeypatch):
+    saved, save = [], Checkpoint.save
+    monkeypatch.setattr(Checkpoint, "save", lambda checkpoint, path: (saved.append(path.name), save(checkpoint, path)))
+    detect.train(None, {**tiny, "train.batch_size": 22, "train.epochs": 60, "eval.every": 60, "output": tmp_path})
+    assert saved.count("last.pt") == 20 and len(rows(tmp_path)) == 60
+
+
+def test_strides_meant_for_another_size_give_way(tiny, tmp_path):
+    keys = {key: value for key, value in tiny.items() if not key.startswith("anchors.")}
+    keys |= {"data.image_size": 512, "train.epochs": 1, "train.batch_size": 22, "output": tmp_path}
+    assert load_config(detect.train("voc_ssd300.yaml", keys).output / "config.yaml").anchors.strides == "image"
+
+
+def test_init_with_another_kind_of_anchor_and_its_config_repeats_the_run(run, tiny, tmp_path):
+    keys = {key: value for key, value in tiny.items() if not key.startswith(("model.", "anchors."))}
+    keys |= {"model.init": run.output / "last.pt", "anchors.kind": "retinanet", "matcher.kind": "iou"}
+    first = detect.train(None, {**keys, "train.epochs": 1, "output": tmp_path / "a"}).output
+    assert [len(level) for level in load_config(first / "config.yaml").anchors.shapes((64, 64))] == [9, 9, 9]
+    again = detect.train(first / "config.yaml", {"output": tmp_path / "b"}).output
+    assert torch.equal(weights_in(first / "last.pt"), weights_in(again / "last.pt"))
+
+
+@pytest.mark.parametrize("backbone", ["mobileone_s0", "repvgg_a0", "fastvit_t8"])
+def test_backbones_with_narrow_strided_1x1_convolutions_train(tiny, tmp_path, backbone):
+    keys = {**tiny, "model.backbone": backbone, "train.epochs": 1, "train.batch_size": 8, "output": tmp_path}
+    keys |= {"data.image_size": 128, "train.start_scale": 1, "train.precision": "float32"}
+    command = [sys.executable, "-m", "detect", "train", *(f"{key}={value}" for key, value in keys.items())]
+    done = subprocess.run(command, capture_output=True, text=True)  # apart, since the fault corrupts the heap
+    assert done.returncode == 0, done.stderr

@@ -47,11 +47,16 @@ def test_thin_objects_are_out_of_reach_until_anchors_are_fitted(tmp_path):
     assert (result.reach, result.fitted_reach) == (0, 1)
 
 
-def test_every_fault_is_listed_with_status_2(tmp_path, capsys):
+def test_a_few_faults_of_each_kind_are_shown_and_all_are_saved(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    voc(tmp_path, {"z": [("", 1, 2, 30, 40)]})
     for number in range(120):
         write(tmp_path / f"{number}.jpg", "")
         write(tmp_path / f"{number}.xml", "<")
     assert main(["check", f"data.root={tmp_path}"]) == 2
-    assert capsys.readouterr().err.count("malformed XML") == 120
+    said = capsys.readouterr().err
+    assert len(said.splitlines()) <= 12
+    assert all(words in said for words in ("121 faults", "malformed XML", "has no <name>", "problems.json"))
+    assert len(json.loads((tmp_path / "runs/check/problems.json").read_text())[0]["files"]) == 121
     assert main(["check"]) == 2
     assert "data.root" in capsys.readouterr().err

@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+import signal
 from pathlib import Path
 
 import cv2
@@ -8,8 +10,12 @@ import pytest
 from PIL import Image
 
 from detect import Detector
+from detect.api.check import check
 from detect.cli import main
+from detect.folders import MANIFEST
+from detect.inference.detector import Prediction
 from detect.inference.video import Video, write_video
+from tests.data.writers import TRAIN, VAL, write, yolo
 from tests.inference.checkpoints import lively_checkpoint
 
 CLASSES = ["кошка", "[b]<i>", "no"]
@@ -35,9 +41,8 @@ def records(path="runs/predict/predictions.json"):
 
 
 def files(folder="."):
-    return {
-        path.relative_to(folder).as_posix(): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()
-    }
+    paths = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != MANIFEST)
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
 def test_drawn_copies_and_json(predict, checkpoint):
@@ -125,3 +130,91 @@ def test_a_video_that_is_cut_short_is_named(predict, capsys):
     Path("cut.avi").write_bytes(Path("cut.avi").read_bytes()[: Path("cut.avi").stat().st_size // 2])
     assert predict("cut.avi", "--json", "found.json") == 1
     assert f"only {len(records('found.json'))} of its 20 frames" in capsys.readouterr().out
+
+
+def test_drawn_copies_become_neither_data_nor_inputs(predict):
+    yolo(Path("set/images"), TRAIN | VAL, Path("set/labels"))
+    write(Path("set/classes.txt"), "dog\ncat")
+    os.chdir("set")
+    for words in ([], [], ["--out", "images"], ["--json", "last.json"]):
+        assert predict(".", *words) == 0
+    assert len(records("last.json")) == 5
+    data = check(None, {"data.root": "."}, contact_sheet=False).dataset
+    assert (len(data.train) + len(data.val), data.problems) == (5, [])
+    shutil.copy("../b/x.jpg", "images/a-2.jpg")  # a photo of the user's, under a name that a copy had
+    assert predict(".", "--json", "last.json") == 0 and len(records("last.json")) == 6
+
+
+def stop_at(monkeypatch, call, number=signal.SIGINT):
+    to_json, calls = Prediction.to_json, iter(range(1, 10**6))
+    monkeypatch.setattr(
+        Prediction, "to_json", lambda found: (next(calls) == call and signal.raise_signal(number), to_json(found))[1]
+    )
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_stop_keeps_what_was_done_and_an_earlier_whole_result(predict, monkeypatch, capsys, number):
+    assert predict("a", "b", "--json", "found.json") == 0
+    stop_at(monkeypatch, 2, number)
+    assert predict("a", "b", "--json", "found.json") == 128 + number
+    assert "found-2.json, marked incomplete" in capsys.readouterr().err
+    whole = records("found.json")
+    assert len(whole) == 3 and records("found-2.json") == [whole[0], whole[1] | {"incomplete": True}]
+
+
+def test_a_stop_keeps_the_drawn_part_of_a_video(predict, monkeypatch):
+    write_video(Path("clip.mp4"), [np.array(Image.open("a/x.jpg"))] * 100, 10)
+    stop_at(monkeypatch, 5)
+    assert predict("clip.mp4") == 130
+    assert 5 <= len(records()) == len(list(Video(Path("runs/predict/clip.mp4")))) < 100
+    assert records()[-1]["incomplete"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="uses a POSIX limit")
+def test_a_full_disk_keeps_what_was_done(predict, shapes, capsys):
+    import resource
+
+    assert predict(str(shapes), "--json", "whole.json") == 0
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (Path("whole.json").stat().st_size // 2, before[1]))
+    try:
+        status = predict(str(shapes), "--json", "found.json")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    *kept, last = records("found.json")
+    assert status == 2 and "marked incomplete" in capsys.readouterr().err
+    assert last.pop("incomplete") and len(kept) > 10 and [*kept, last] == records("whole.json")[: len(kept) + 1]
+
+
+@pytest.mark.parametrize("bad", [0, 20, 93])
+def test_a_damaged_frame_is_named_and_the_rest_keep_their_numbers(predict, capsys, bad):
+    writer = cv2.VideoWriter("clip.avi", cv2.CAP_FFMPEG, cv2.VideoWriter.fourcc(*"MJPG"), 10, (64, 64))
+    for _ in range(100):
+        writer.write(np.array(Image.open("a/x.jpg")))
+    writer.release()
+    parts = Path("clip.avi").read_bytes().split(b"\xff\xd8")
+    end = parts[bad + 1].rindex(b"\xff\xd9") + 2
+    parts[bad + 1] = bytes(end) + parts[bad + 1][end:]
+    Path("clip.avi").write_bytes(b"\xff\xd8".join(parts))
+    assert predict("clip.avi", "--json", "found.json") == 1
+    assert [record["frame"] for record in records("found.json")] == [n for n in range(100) if n != bad]
+    assert f"1 frame could not be read: {bad}." in capsys.readouterr().out
+
+
+def test_videos_of_any_suffix_are_read_and_what_is_passed_over_is_counted(predict, capsys):
+    write_video(Path("b/clip.mp4"), [np.array(Image.open("a/x.jpg"))] * 2, 10)
+    for suffix in (".ts", ".3gp"):
+        shutil.copy("b/clip.mp4", f"b/clip{suffix}")
+    for name in ("IMG_1.HEIC", "IMG_2.HEIC", "notes.txt"):
+        write(Path("b", name), "x")
+    Image.new("L", (64, 64)).save("b/pages.tif", save_all=True, append_images=[Image.new("L", (64, 64), 9)])
+    assert predict("b", "--json", "found.json") == 0
+    said = capsys.readouterr().out
+    assert all(words in said for words in ("6 video frames", "2 pictures", "IMG_1.HEIC", "1 .txt", "first page"))
+
+
+def test_control_codes_in_names_are_spelled_out(predict, capsys):
+    assert predict("b", "--out", "\x1b[2Jout") == 0
+    assert predict("b", "--checkpoint", "\x1b[2J.pt") == 2
+    said = "".join(capsys.readouterr())
+    assert "\x1b" not in said and said.count(r"\x1b[2J") == 3

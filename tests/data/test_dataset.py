@@ -79,7 +79,9 @@ def test_box_repairs(tmp_path, format):
 @every_format
 def test_spellings_merge(tmp_path, format):
     box = (1, 2, 30, 40)
-    data = load(tmp_path, format, {"a": [("Dog", *box), ("dog", *box), ("dog ", *box)]}, {"b": [("DOG", *box)]})
+    data = load(
+        tmp_path, format, {"a": [("Dog", 3, 4, 30, 40), ("dog", *box), ("dog ", 5, 6, 30, 40)]}, {"b": [("DOG", *box)]}
+    )
     assert (data.classes, data.train.labels.tolist(), data.val.labels.tolist()) == (("dog",), [0, 0, 0], [0])
     assert problems(data) == {"class_spelling": (2, ["'DOG' -> 'dog'", "'Dog' -> 'dog'"])}
 
@@ -242,7 +244,7 @@ def test_a_summary_line_names_the_first_few_files(tmp_path):
 
 def test_limits(tmp_path):
     image(tmp_path / "a.jpg")
-    write(tmp_path / "a.txt", "0 .5 .5 .1 .1\n" * 10_000)
+    write(tmp_path / "a.txt", "".join(f"0 .5 .5 .1 {0.1 + number / 1e5}\n" for number in range(10_000)))
     assert len(whole(tmp_path).boxes) == 10_000
     write(tmp_path / "a.txt", "0 .5 .5 .1 .1\n" * (limits.MAX_BOXES_PER_IMAGE + 1))
     with pytest.raises(DetectError, match="100,001 boxes in one image, over the limit"):
@@ -255,7 +257,7 @@ def test_limits(tmp_path):
 
 def test_bccd(real_data):
     data = load_dataset(real_data / "BCCD")
-    assert (data.classes, counts(data)) == (("Platelets", "RBC", "WBC"), {"tiny_box": 2})
+    assert (data.classes, counts(data)) == (("Platelets", "RBC", "WBC"), {"tiny_box": 2, "look_alike": 1})
     assert [len(table) for table in data.splits.values()] == [205, 87, 72]
     assert sum(len(table.boxes) for table in data.splits.values()) == 4888
     for table in data.splits.values():

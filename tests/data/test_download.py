@@ -86,3 +86,12 @@ def test_archives_brought_by_hand_are_checked_and_used(server, tmp_path):
         download.download_voc(tmp_path / "VOCdevkit", SOURCES)
     assert [(tmp_path / "VOCdevkit" / source).exists() for source in SOURCES] == [True, False]
     assert server.asked == []
+
+
+def test_unpacking_needs_no_extraction_filter_and_stays_in_its_folder(tmp_path, monkeypatch):
+    monkeypatch.delattr(tarfile.TarFile, "extractall")  # Before Python 3.11.4 it takes no `filter`.
+    with tarfile.open(tmp_path / "a.tar", "w") as tar:
+        for name in ("VOCdevkit/VOC2007/a.txt", "VOCdevkit/../../escaped.txt"):
+            tar.addfile(tarfile.TarInfo(name), io.BytesIO())
+    download._unpack(tmp_path / "a.tar", tmp_path / "data/VOCdevkit")
+    assert list(tmp_path.rglob("*.txt")) == [tmp_path / "data/VOCdevkit/VOC2007/a.txt"]

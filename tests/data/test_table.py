@@ -31,7 +31,7 @@ def test_select():
 def test_it_holds_no_object_per_image_and_pickles():
     columns = []
     for name, value in vars(table()).items():
-        if name not in ("classes", "category_ids", "integer_ids"):
+        if name not in ("classes", "category_ids", "integer_ids", "listed_classes"):
             columns += vars(value).values() if isinstance(value, Texts) else [value]
     assert all(isinstance(column, np.ndarray) and not column.dtype.hasobject for column in columns)
     assert pickle.loads(pickle.dumps(table())).path(1) == table().path(1)

@@ -7,9 +7,10 @@ import torch.multiprocessing
 from detect.build import build_network
 from detect.config import load_config
 from detect.data.loader import Batch
+from detect.engine.kernel_bugs import guard_convolutions, memory_format
 from detect.engine.schedule import default_epochs, rate_factor
 from detect.engine.step import Stepper
-from detect.engine.team import Team
+from detect.engine.team import Team, join_team
 from detect.objects import Objects
 
 CPU = torch.device("cpu")
@@ -158,3 +159,59 @@ def test_schedules():
     trapezoid = train.model_copy(update={"schedule": "trapezoid"})
     assert [rate_factor(trapezoid, 999, at) for at in (0.2, 0.5, 0.75, 1.01)] == pytest.approx([1, 1, 0.5, 0])
     assert (default_epochs(4), default_epochs(4000)) == (200, 24)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"anchors.sizes": [12, 24, 48, 96, 192]},
+        {"model.neck": "ssd", "anchors.kind": "ssd", "anchors.sizes": [12, 24, 36, 48, 60, 72, 84]},
+    ],
+    ids=["fpn", "ssd"],
+)
+def test_bfloat16_gradients_are_right_on_maps_one_cell_wide(tiny, keys):
+    def weight_gradients(precision):
+        stepper = make_stepper({**tiny, **keys, "train.precision": precision, "train.freeze_norm": True})
+        garbage = [torch.full((size,), 1e30) for size in (10**3, 10**4, 10**5) * 20]  # for a kernel to find
+        del garbage
+        stepper.backward([batch([0, 1, 2])])
+        return torch.cat([weight.grad.flatten() for weight in stepper.network.neck.extra.parameters()])
+
+    for _ in range(3):
+        exact, half = weight_gradients("float32"), weight_gradients("bfloat16")
+        assert (half - exact).norm() < 0.3 * exact.norm()
+
+
+def test_guarded_convolutions_compute_what_they_did():
+    layers = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 1, 2), torch.nn.Conv2d(8, 8, 3, 2, 1))
+    images = torch.randn(2, 3, 9, 4)
+    before = layers(images)
+    guard_convolutions(layers)
+    torch.testing.assert_close(layers(images), before)
+    assert layers[0].stride == (1, 1)
+
+
+def test_mps_trains_in_the_plain_memory_format():
+    assert memory_format(torch.device("mps")) == torch.contiguous_format
+    assert memory_format(CPU) == torch.channels_last
+
+
+def test_sizes_that_a_backbone_cannot_take_are_passed_over(tiny):
+    stepper = make_stepper({**tiny, "model.backbone": "halonet26t", "data.image_size": 256, "train.start_scale": 0.5})
+    part = batch([0])
+    part = part._replace(images=part.images.repeat(1, 4, 4, 1))
+    assert [stepper([part], 1.0, progress).fault for progress in (0, 0.2)] == [None, None]
+
+
+def test_an_error_in_one_process_is_raised_without_waiting_for_the_others(monkeypatch):
+    left = []
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for name, value in {"init_process_group": None, "get_rank": 0, "get_world_size": 2}.items():
+        monkeypatch.setattr(dist, name, lambda *_, value=value, **__: value)
+    monkeypatch.setattr(dist, "destroy_process_group", lambda: left.append(True))  # under NCCL, this would wait
+    with pytest.raises(MemoryError), join_team(CPU):
+        raise MemoryError
+    assert not left
+    with join_team(CPU):
+        pass
+    assert left

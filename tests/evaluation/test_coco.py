@@ -1,3 +1,4 @@
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -6,8 +7,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from detect.data.dataset import load_split
-from detect.data.table import Texts
-from detect.evaluation import METRICS, coco, read_detections, score
+from detect.data.table import AnnotationTable, Texts
+from detect.evaluation import METRICS, Detections, read_detections, score
 from tests.data.writers import as_detections
 from tests.evaluation.cases import one_image, random_case
 
@@ -40,12 +41,17 @@ def plain_pycocotools(truth, found, ids):
     return [None if value < 0 else pytest.approx(value) for value in evaluator.stats[[0, 1, 2, 3, 4, 5, 8]]]
 
 
-@pytest.mark.parametrize("seed", range(8))
-@pytest.mark.parametrize("dense_from", [0, 10**9])
-def test_agrees_with_pycocotools_on_both_paths(seed, dense_from, monkeypatch, capsys):
-    monkeypatch.setattr(coco, "_DENSE_PAIRS", dense_from)
+def at_most_100(truth):
+    """More objects in an image would raise our detection limit past pycocotools'."""
+    return truth.select_rows(np.arange(len(truth.boxes)) - truth.offsets[truth.owners()] < 100)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("most", [3, 25, 150])  # the last has more than 100 detections of a class in an image
+def test_agrees_with_pycocotools(seed, most, capsys):
     ids = [100, 9, 20, 3, 1000, 0]  # Equal scores rank in this order, which is not the table's or the alphabet's.
-    truth, found = random_case(seed, most=25, crowd=0.1)
+    truth, found = random_case(seed, most=most, crowd=0.1)
+    truth = at_most_100(truth)
     truth = replace(truth, names=Texts.of(map(str, ids)), integer_ids=True)
     scores = score(truth, found, "coco")
     assert capsys.readouterr().out == ""
@@ -63,6 +69,17 @@ def test_thousands_of_objects_in_one_image():
     corners = np.stack(np.divmod(np.arange(3000), 60), axis=1) * 10
     boxes = np.hstack([corners, corners + 9])
     assert [score(*one_image(boxes, boxes), metric).map for metric in METRICS] == [1, 1, 1]
+
+
+def test_memory_follows_the_boxes_and_not_images_times_classes():
+    boxes, labels = [[[0, 0, 10, 10]]] * 300, np.arange(300)[:, None] * 10
+    truth = AnnotationTable.from_boxes([str(n) for n in range(3000)], [(20, 20)] * 300, boxes, labels)
+    tracemalloc.start()
+    scores = score(truth, Detections(range(150), boxes[:150], np.ones(150), labels[:150, 0]), "coco")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert scores.map == 0.5
+    assert peak < 20e6  # pycocotools' table of precisions alone is 97 MB here
 
 
 def test_reference(real_data):

@@ -60,7 +60,7 @@ def test_a_numeric_stem_may_be_written_as_a_number(tmp_path):
         ("comp4_det_test_b.txt", "000000 0.5 1 1 9 9", "no file for the class 'a'"),
         ("notes.txt", "", "holds no comp4"),
         ("a.json", json.dumps([ROW | {"category_id": 0}]), "category_id 0 is not one of the data's .1 = a"),
-        ("a.json", json.dumps({"annotations": []}), "not a COCO results file"),
+        ("a.json", json.dumps({"boxes": []}), "not a COCO results file"),
     ],
 )
 def test_faults(tmp_path, name, text, cause):

@@ -130,3 +130,43 @@ def test_loading_fetches_nothing_and_leaves_the_random_state(tmp_path, monkeypat
     before = torch.get_rng_state()
     assert Detector.load(path, "cpu").classes == CLASSES
     assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_nested_overrides_count_as_dotted_ones(checkpoint):
+    assert Detector.load(checkpoint, overrides={"eval": {"score_threshold": 0.2}}).score_threshold == 0.2
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        {"anchors.variances": [0.1, 0.2]},
+        {"anchors": {"offset": 0}},
+        {"anchors.sizes": [9, 24, 48]},
+        {"model.head": "ssd"},
+    ],
+)
+def test_keys_that_the_weights_depend_on_cannot_change(checkpoint, overrides):
+    with pytest.raises(DetectError, match="cannot change after training"):
+        Detector.load(checkpoint, overrides=overrides)
+
+
+def test_listed_strides_give_way_at_another_input_size(tmp_path):
+    keys = {"model.neck": "ssd", "anchors.kind": "ssd", "anchors.sizes": [30, 60, 111, 162, 213, 264, 315]}
+    keys |= {"data.image_size": 300, "anchors.strides": [8, 16, 32, 64, 100, 300]}
+    path = lively_checkpoint(tmp_path / "a.pt", keys)
+    for size, centre in ((300, 150), (512, 384)):  # of the last cell: the only one, and then one of 2 x 2
+        anchors = Detector.load(path, "cpu", {"data.image_size": size}).network.anchors
+        assert (anchors[-1, :2] + anchors[-1, 2:]).tolist() == pytest.approx([2 * centre] * 2)
+
+
+def test_deep_images_are_read_in_the_checkpoints_range(tmp_path, photos):
+    detector = Detector.load(lively_checkpoint(tmp_path / "a.pt", {"data.pixel_range": [7900, 8155]}), "cpu")
+    grey = np.array(Image.open(photos[0]).convert("L"))
+    grey[0, 0] = 255
+    counts = grey.astype(np.uint16) + 7900
+    counts[0, 0] = 60000
+    Image.fromarray(counts).save(tmp_path / "deep.png")
+    for source in (tmp_path / "deep.png", Image.open(tmp_path / "deep.png"), counts):
+        assert_same(detector(source), detector(grey))
+    assert_same(detector(counts, tile=40), detector(grey, tile=40))
+    np.testing.assert_array_equal(detector(tmp_path / "deep.png").draw(), detector(grey).draw(grey))

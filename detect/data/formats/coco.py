@@ -1,9 +1,7 @@
 """COCO JSON: one file for a whole split."""
 
 import os
-import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from functools import cache
 from itertools import chain
 from pathlib import Path
@@ -16,8 +14,9 @@ from detect.data.formats.labels import Labels
 from detect.data.limits import MAX_COORDINATE, MAX_LIST_BYTES, read_text
 from detect.data.problems import Findings
 from detect.data.splits import split_named_by
-from detect.data.tree import Tree, normal, stem_of
-from detect.images import IMAGE_SUFFIXES, is_junk
+from detect.data.tree import Tree, common_start, common_tail, normal, stem_of
+from detect.folders import is_junk
+from detect.images import IMAGE_SUFFIXES
 
 Id = int | float | str
 T = TypeVar("T")
@@ -26,10 +25,15 @@ T = TypeVar("T")
 # Decoding into these skips the segmentations, which are most of a file, and keeps the garbage collector out of it.
 class _Image(msgspec.Struct, gc=False):
     id: Id
-    file_name: str = ""
+    file_name: str | None = None
+    filename: str | None = None
     coco_url: str | None = None  # LVIS has no file_name
     width: float | None = None
     height: float | None = None
+
+    @property
+    def file(self) -> str:
+        return (self.file_name or self.filename or self.coco_url or "").replace("\\", "/")
 
 
 class _Annotation(msgspec.Struct, gc=False):
@@ -38,6 +42,7 @@ class _Annotation(msgspec.Struct, gc=False):
     bbox: tuple[float, ...] | None = None
     area: float | None = None
     iscrowd: bool | float | None = None
+    attributes: Any = None  # CVAT's, which hold a box's rotation
 
 
 class _Category(msgspec.Struct, gc=False):
@@ -50,6 +55,7 @@ class _File(msgspec.Struct, gc=False):
     images: list[_Image]
     annotations: list[_Annotation]
     categories: list[_Category]
+    info: Any = None
 
 
 def decode_json(path: Path, shape: type[T], what: str) -> T:
@@ -80,7 +86,9 @@ def look_up(ids: list[Id], index: dict[str, int]) -> np.ndarray:
 def read_coco(path: Path, tree: Tree, findings: Findings, open_images: bool) -> Labels:
     """Read a COCO annotation file. Raises ValueError if it is malformed."""
     file = decode_json(path, _File, "a COCO annotation file")
-    images = [image for image in file.images if not is_junk(image.file_name.rpartition("/")[2])]
+    images = [image for image in file.images if not is_junk(image.file)]
+    if open_images and (nameless := next((image for image in images if not image.file), None)):
+        raise ValueError(f"the image with id {nameless.id} has no `file_name`. Put its file's name under that key.")
     names = [id_text(image.id) for image in images]
     category_ids = [id_text(category.id) for category in file.categories]
     for what, ids in (("image", names), ("category", category_ids)):
@@ -108,7 +116,7 @@ def read_coco(path: Path, tree: Tree, findings: Findings, open_images: bool) -> 
     boxes = np.fromiter(chain.from_iterable(row.bbox or () for row in rows), np.float64, 4 * len(rows)).reshape(-1, 4)
     boxes[:, 2:] += boxes[:, :2]
 
-    files = [(image.file_name or image.coco_url or id_text(image.id)).replace("\\", "/") for image in images]
+    files = [image.file or id_text(image.id) for image in images]
     paths = _find_images(path, files, tree, findings) if open_images else files
     sizes = np.array([(image.width or 0, image.height or 0) for image in images]).reshape(-1, 2)
     return Labels(
@@ -123,9 +131,16 @@ def read_coco(path: Path, tree: Tree, findings: Findings, open_images: bool) -> 
         labels=labels,
         crowd=np.array([row.iscrowd for row in rows], bool),
         areas=np.array([row.area or 0.0 for row in rows]),
+        angles=np.array([_rotation(row.attributes) if row.attributes else 0.0 for row in rows]),
         category_ids=tuple(each.id if isinstance(each.id, str) else int(each.id) for each in categories),
         integer_ids=all(isinstance(image.id, int) for image in images),
+        always_upright=isinstance(file.info, dict) and file.info.get("contributor") == "Label Studio",
     )
+
+
+def _rotation(attributes: Any) -> float:
+    value = attributes.get("rotation") if isinstance(attributes, dict) else None
+    return value if isinstance(value, int | float) else 0.0  # Text there is a user's own attribute of that name.
 
 
 def _without_parent(categories: list[_Category], used: set[str]) -> list[_Category]:
@@ -152,13 +167,13 @@ def _find_images(file: Path, names: list[str], tree: Tree, findings: Findings) -
     def standing(folder: str) -> tuple[int, bool, int]:
         parts = Path(folder).parts
         same_split = split_named_by(Path(folder).relative_to(top)) == split
-        return _agreeing(file.parent.parts, parts), same_split, -len(parts)
+        return common_start(file.parent.parts, parts), same_split, -len(parts)
 
     found: list[str | None] = []
     for name in names:
         options = by_stem.get(stem_of(name), [])
         if len(options) > 1:
-            scores = {path: (_tail(name, path), *standing(_folder_of(path))) for path in options}
+            scores = {path: (common_tail(name, path), *standing(_folder_of(path))) for path in options}
             best = max(scores.values())
             options = [path for path in options if scores[path] == best]
             if len(options) > 1:
@@ -171,8 +186,8 @@ def _find_images(file: Path, names: list[str], tree: Tree, findings: Findings) -
     at_home = sum(standing(_folder_of(path))[1] for path in found if path) > len(found) / 2
     paths = []
     for name, match in zip(names, found, strict=True):
-        strayed = match and split and at_home and not standing(_folder_of(match))[1] and _tail(name, match) < 2
-        if not match or strayed or (uses[match] > 1 and _tail(name, match) < min(name.count("/") + 1, 2)):
+        strayed = match and split and at_home and not standing(_folder_of(match))[1] and common_tail(name, match) < 2
+        if not match or strayed or (uses[match] > 1 and common_tail(name, match) < min(name.count("/") + 1, 2)):
             match = str(normal(file.parent / name))
         paths.append(match)
     if paths and not any(Path(path).exists() for path in paths):
@@ -182,14 +197,3 @@ def _find_images(file: Path, names: list[str], tree: Tree, findings: Findings) -
 
 def _folder_of(path: str) -> str:
     return path.rpartition(os.sep)[0]
-
-
-def _tail(name: str, path: str) -> int:
-    """How many parts the two paths share, counting from their ends."""
-    one, other = (unicodedata.normalize("NFC", each).replace(os.sep, "/").split("/")[::-1] for each in (name, path))
-    return _agreeing(one, other)
-
-
-def _agreeing(one: Sequence[str], other: Sequence[str]) -> int:
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((index for index, (a, b) in pairs if a != b), min(len(one), len(other)))

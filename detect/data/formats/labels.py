@@ -8,12 +8,13 @@ import numpy as np
 
 from detect.data.limits import MAX_BOXES_PER_IMAGE, MAX_COORDINATE
 from detect.data.problems import Findings
-from detect.data.table import AnnotationTable, Texts, large_enough, offsets_of
+from detect.data.table import DECIMALS, AnnotationTable, Texts, large_enough, offsets_of
 from detect.data.tree import stem_of
 from detect.errors import DetectError
 from detect.images import read_header
 
 _EDGE_TOLERANCE = 0.05  # Pixels: rounding in a file is no flaw.
+_FIT_TOLERANCE = 1.02  # A box drawn by hand may run a little past the edge.
 
 
 @dataclass
@@ -32,8 +33,10 @@ class Labels:
     difficult: np.ndarray | None = None
     crowd: np.ndarray | None = None
     areas: np.ndarray | None = None  # [M], NaN where not given
+    angles: np.ndarray | None = None  # [M] degrees by which each box is rotated about its centre
     category_ids: tuple[int | str | None, ...] = ()
     integer_ids: bool = False
+    always_upright: bool = False  # whether the tool is known to write upright boxes, whatever size it declares
 
 
 def to_table(source: Labels, findings: Findings, open_images: bool) -> AnnotationTable:
@@ -56,16 +59,19 @@ def to_table(source: Labels, findings: Findings, open_images: bool) -> Annotatio
     boxes = _ordered(written)
     if source.units == "voc":
         boxes[:, :2] -= 1
+    if source.angles is not None and len(rotated := np.flatnonzero(source.angles % 180)):
+        count("rotated_box", owners[rotated])
+        boxes[rotated] = _extents(boxes[rotated], source.angles[rotated])
 
-    sizes = source.sizes
+    sizes, readable = source.sizes, np.ones(len(source.paths), bool)
     if open_images or source.units == "fractions":
-        stored, orientations = _read_headers(source.paths, findings)
+        stored, orientations, readable = _read_headers(source.paths, findings)
         sizes = np.where(orientations[:, None] > 4, stored[:, ::-1], stored)
         as_stored, as_upright = (source.sizes == stored).all(axis=1), (source.sizes == sizes).all(axis=1)
-        turned = as_stored & ~as_upright
+        turned = _labelled_as_stored(source, boxes, as_stored & ~as_upright)
         count("turned_labels", np.flatnonzero(turned))
         count("uncertain_rotation", np.flatnonzero((orientations > 1) & (as_stored == as_upright)))
-        count("size_mismatch", np.flatnonzero((source.sizes > 0).all(axis=1) & ~as_stored & ~as_upright))
+        count("size_mismatch", np.flatnonzero((source.sizes > 0).all(axis=1) & readable & ~as_stored & ~as_upright))
         rows = turned[owners]
         boxes[rows] = _turned(boxes[rows], orientations[owners[rows]], sizes[owners[rows]])
     if source.units == "fractions":
@@ -92,24 +98,56 @@ def to_table(source: Labels, findings: Findings, open_images: bool) -> Annotatio
         remainders=(boxes - boxes.astype(np.float32)).astype(np.float32)[rows],
         category_ids=source.category_ids,
         integer_ids=source.integer_ids,
+        listed_classes=tuple(source.classes) if source.units == "fractions" else (),
     )
-    for kind, flawed in _flawed_boxes(table).items():
-        count(kind, owners[rows[flawed]])
-    return table
+    flaws = _flawed_boxes(table)
+    for kind, flawed in flaws.items():
+        count(kind, owners[rows[flawed & readable[owners[rows]]]])
+    if source.units == "fractions":  # YOLO's own tools score a repeated row once. VOC's and COCO's do not.
+        table = table.select_rows(~flaws["repeated_box"])
+    return table if readable.all() else table.select(readable[order])
 
 
 def _ordered(boxes: np.ndarray) -> np.ndarray:
     return np.hstack([np.minimum(boxes[:, :2], boxes[:, 2:]), np.maximum(boxes[:, :2], boxes[:, 2:])])
 
 
-def _read_headers(paths: list[str], findings: Findings) -> tuple[np.ndarray, np.ndarray]:
-    headers = np.ones((len(paths), 3), np.int64)
+def _extents(boxes: np.ndarray, degrees: np.ndarray) -> np.ndarray:
+    """The upright [K, 4] boxes that hold `boxes` once each is rotated about its centre."""
+    centres, halves = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]) / 2
+    angles = np.radians(degrees)[:, None]
+    halves = np.abs(np.cos(angles)) * halves + np.abs(np.sin(angles)) * halves[:, ::-1]
+    return np.hstack([centres - halves, centres + halves]).round(DECIMALS)
+
+
+def _read_headers(paths: list[str], findings: Findings) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The [N, 2] stored sizes, the [N] EXIF orientations, and an [N] mask of the images that could be opened."""
+    headers, readable = np.ones((len(paths), 3), np.int64), np.ones(len(paths), bool)
     for index, path in enumerate(paths):
         try:
             headers[index] = read_header(path)
         except DetectError as error:
-            findings.fault(str(error))
-    return headers[:, :2], headers[:, 2]
+            findings.unreadable(path, str(error))
+            readable[index] = False
+    return headers[:, :2], headers[:, 2], readable
+
+
+def _labelled_as_stored(source: Labels, boxes: np.ndarray, declared_as_stored: np.ndarray) -> np.ndarray:
+    """[N] which of the sideways photos that declare their stored size also have their boxes drawn on stored pixels.
+
+    Some tools declare that size but show the photo upright. Boxes that fit only one way give them away, and one tool
+    wrote the whole source, so they also speak for the photos whose boxes fit both ways.
+    """
+    if source.always_upright or not declared_as_stored.any():
+        return np.zeros_like(declared_as_stored)
+
+    def overflows(sizes: np.ndarray) -> np.ndarray:
+        past_edge = (boxes[:, 2:] > _FIT_TOLERANCE * sizes[source.owners]).any(axis=1)
+        return declared_as_stored & (np.bincount(source.owners[past_edge], minlength=len(sizes)) > 0)
+
+    past_stored, past_upright = overflows(source.sizes), overflows(source.sizes[:, ::-1])
+    only_upright, only_stored = past_stored & ~past_upright, past_upright & ~past_stored
+    return only_stored if only_upright.sum() > only_stored.sum() else declared_as_stored & ~only_upright
 
 
 def _turned(boxes: np.ndarray, orientations: np.ndarray, upright_sizes: np.ndarray) -> np.ndarray:
@@ -132,4 +170,9 @@ def _flawed_boxes(table: AnnotationTable) -> dict[str, np.ndarray]:
     kept = large_enough(clipped)
     moved = (np.abs(clipped - table.boxes) > _EDGE_TOLERANCE).any(axis=1)
     outside = moved & ((clipped[:, 0] == clipped[:, 2]) | (clipped[:, 1] == clipped[:, 3]))
-    return {"past_edge": moved & kept, "outside_box": outside, "tiny_box": ~kept & ~outside}
+    return {
+        "past_edge": moved & kept,
+        "outside_box": outside,
+        "tiny_box": ~kept & ~outside,
+        "repeated_box": table.repeats(),
+    }

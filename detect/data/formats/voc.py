@@ -3,9 +3,10 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from xml.etree import ElementTree
+from typing import Any, NamedTuple
 
 import numpy as np
+from lxml import etree
 
 from detect.data.formats.labels import Labels
 from detect.data.limits import MAX_COORDINATE, MAX_LABEL_BYTES, read_bytes
@@ -15,7 +16,20 @@ from detect.data.tree import Pair, stem_of
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _FLAGS = {"": False, "unspecified": False, "false": False, "no": False, "true": True, "yes": True}
 
-Object = tuple[str, bool, list[float]]  # name, difficult, corners
+_PARSER = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True)
+
+
+class _Object(NamedTuple):
+    name: str
+    difficult: bool
+    corners: list[float]
+    angle: float
+
+
+class _File(NamedTuple):
+    size: tuple[int, int]
+    objects: list[_Object]
+    by_label_studio: bool
 
 
 def read_voc(pairs: Sequence[Pair], findings: Findings, open_images: bool) -> Labels:
@@ -25,31 +39,30 @@ def read_voc(pairs: Sequence[Pair], findings: Findings, open_images: bool) -> La
     if not labels_only:
         findings.count("label_without_image", (pair.label for pair in pairs if pair.label and not pair.image))
 
-    names, paths, origins, sizes, counts = [], [], [], [], []
-    objects: list[Object] = []
+    names, paths, origins, files = [], [], [], []
     for name, image, label in pairs:
         if label and (image or labels_only):
             with findings.reading(label):
-                size, found = _parse(label)
+                files.append(_parse(label))
                 names.append(name)
                 paths.append(image or name)
                 origins.append(label)
-                sizes.append(size)
-                counts.append(len(found))
-                objects += found
+    objects = [each for file in files for each in file.objects]
     classes: dict[str, int] = {}
-    labels = [classes.setdefault(name, len(classes)) for name, _, _ in objects]
+    labels = [classes.setdefault(each.name, len(classes)) for each in objects]
     return Labels(
         names=names,
         paths=paths,
         origins=origins,
-        sizes=np.array(sizes, np.int64).reshape(-1, 2),
-        owners=np.repeat(np.arange(len(counts)), np.array(counts, np.int64)),
-        boxes=np.array([corners for _, _, corners in objects], np.float64).reshape(-1, 4),
+        sizes=np.array([file.size for file in files], np.int64).reshape(-1, 2),
+        owners=np.repeat(np.arange(len(files)), np.array([len(file.objects) for file in files], np.int64)),
+        boxes=np.array([each.corners for each in objects], np.float64).reshape(-1, 4),
         units="voc",
         classes=list(classes),
         labels=np.array(labels, np.int64),
-        difficult=np.array([difficult for _, difficult, _ in objects], bool),
+        difficult=np.array([each.difficult for each in objects], bool),
+        angles=np.array([each.angle for each in objects]),
+        always_upright=all(file.by_label_studio for file in files),
     )
 
 
@@ -64,50 +77,73 @@ def listed_pairs(split_file: Path, lines: list[str], pairs: list[Pair], findings
         spellings = [line, *("/".join([*folders[start:], stem_of(file)]) for start in range(len(folders) + 1))]
         pair = next((by_name[name] for name in spellings if name in by_name), None)
         if pair is None:
-            findings.fault(f"{split_file}: {line!r} has no image and no XML file.")
+            if not line.startswith("#"):
+                findings.unreadable(line, f"{split_file}: {line!r} has no image and no XML file.")
         elif not pair.image and any_image:
-            findings.fault(f"{pair.label}: its image is missing, though {split_file.name} lists it.")
+            findings.unreadable(str(pair.label), f"{pair.label}: its image is missing, but {split_file.name} lists it.")
         else:
             chosen[pair.name] = pair
     return list(chosen.values())
 
 
-def _parse(path: str) -> tuple[tuple[int, int], list[Object]]:
+def _parse(path: str) -> _File:
     data = read_bytes(path, MAX_LABEL_BYTES)
     if b"<!ENTITY" in data.replace(b"\0", b""):  # Without its zero bytes, UTF-16 markup reads as ASCII.
         raise ValueError("it declares XML entities, which are never expanded. Remove the DOCTYPE.")
     try:
-        root = ElementTree.fromstring(data.lstrip())
-    except (ElementTree.ParseError, LookupError, ValueError) as error:
-        raise ValueError(f"malformed XML ({error}).") from None
+        root = etree.fromstring(data.lstrip(), _PARSER)
+    except etree.XMLSyntaxError as error:
+        raise ValueError(f"malformed XML ({error.msg}).") from None
     if root.tag.startswith("{"):
-        for element in root.iter():
+        for element in root.iter(etree.Element):
             element.tag = element.tag.rpartition("}")[2]
-    if root.tag.lower() != "annotation" and root.find("object") is None:
-        raise ValueError(f"not Pascal VOC XML: it starts with <{root.tag}>, not <annotation>.")
     # Only direct children are read, so a <part>'s name and box are never taken for its object's.
-    elements = root.findall("object") or root.findall("*/object")
-    size = root.find("size")
-    sides = (0, 0) if size is None else (_side(size.findtext("width")), _side(size.findtext("height")))
-    return sides, [_object(element, number) for number, element in enumerate(elements, 1)]
+    elements = list(root.iterchildren("object"))
+    if root.tag.lower() != "annotation" and not elements:
+        raise ValueError(f"not Pascal VOC XML: it starts with <{root.tag}>, not <annotation>.")
+    children = _children(root)
+    size = _children(children.get("size"))
+    return _File(
+        size=(_side(_text(size, "width")), _side(_text(size, "height"))),
+        objects=[_object(element, number) for number, element in enumerate(elements or root.findall("*/object"), 1)],
+        by_label_studio=_text(_children(children.get("owner")), "name") == "Label Studio",
+    )
 
 
-def _object(element: ElementTree.Element, number: int) -> Object:
-    name, box = element.findtext("name", "").strip(), element.find("bndbox")
-    if not name or box is None:
+def _children(element: Any) -> dict[str, Any]:
+    """The first child with each tag. One pass is several times quicker than a search for each."""
+    return {} if element is None else {child.tag: child for child in reversed(element)}
+
+
+def _text(children: dict[str, Any], tag: str) -> str:
+    return (children[tag].text or "").strip() if tag in children else ""
+
+
+def _object(element: Any, number: int) -> _Object:
+    children = _children(element)
+    name = _text(children, "name")
+    if not name or "bndbox" not in children:
         raise ValueError(f"object {number} has no <{'bndbox' if name else 'name'}>.")
-    corners = []
+    box, corners = _children(children["bndbox"]), []
     for tag in _CORNERS:
-        text = box.findtext(tag, "")
         try:
-            corners.append(float(text))
+            corners.append(float(_text(box, tag)))
         except ValueError:
-            raise ValueError(f"object {number}: <{tag}> is {text.strip()!r}, not a number like 12 or 12.5.") from None
-    flag = element.findtext("difficult", "").strip().lower()
+            raise ValueError(f"object {number}: <{tag}> is {_text(box, tag)!r}, not a number like 12.5.") from None
+    flag = _text(children, "difficult").lower()
     try:
-        return name, _FLAGS[flag] if flag in _FLAGS else float(flag) != 0, corners
+        difficult = _FLAGS[flag] if flag in _FLAGS else float(flag) != 0
     except ValueError:
         raise ValueError(f"object {number}: <difficult> is {flag!r}, not 0 or 1.") from None
+    return _Object(name, difficult, corners, _rotation(children.get("attributes", ())))
+
+
+def _rotation(attributes: Any) -> float:
+    """The degrees in CVAT's `rotation` attribute. Text there is a user's own attribute of that name."""
+    for attribute in map(_children, attributes):
+        if _text(attribute, "name") == "rotation" and re.fullmatch(r"-?\d+(\.\d*)?", _text(attribute, "value")):
+            return float(_text(attribute, "value"))
+    return 0.0
 
 
 def _side(text: str | None) -> int:

@@ -1,36 +1,33 @@
 """YOLO text: one file an image, with rows of `class x_centre y_centre width height` in 0..1, or polygons."""
 
 import os
+import re
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import yaml
 
 from detect.data.formats.labels import Labels
+from detect.data.formats.yolo_description import NAME_FILES, Description
 from detect.data.limits import MAX_CLASSES, MAX_LABEL_BYTES, read_text
 from detect.data.problems import Findings
-from detect.data.tree import IMAGE_FOLDERS, Pair, Tree, counterparts
-from detect.images import is_junk
+from detect.data.tree import IMAGE_FOLDERS, Pair
 
-_NAME_FILES = ("classes.txt", "_darknet.labels", "classes.names", "obj.names", "labels.txt")
-_OTHER_TEXT = (*_NAME_FILES, "readme", "license", "train.txt", "val.txt", "valid.txt", "test.txt")
+_OTHER_TEXT = re.compile(r"(readme|licen[sc]e)(\..*)?|(train|val|valid|test)\.txt")
 _MAX_FRACTION = 1.5  # A box may run past the edge, but a larger value is in pixels or per cent.
+_KEYPOINT_MARGIN = 0.1  # of a box's side, by which a keypoint may lie outside it
 
 
-class Description(NamedTuple):
-    """What a data.yaml or classes.txt says about the rows."""
-
-    names: list[str] | None
-    keypoints: bool = False  # A box's row goes on with keypoints, and is no polygon.
+class _Row(NamedTuple):
+    label: float
+    box: tuple[float, float, float, float]
+    may_be_keypoints: bool = False  # whether a row that was read as a polygon could be a box and its keypoints
+    length: int = 4  # the values after the class id
 
 
 def read_yolo(pairs: Sequence[Pair], description: Description, findings: Findings) -> Labels:
-    """Read the label file of each pair. An image without one is background."""
-    findings.count("label_without_image", (p.label for p in pairs if p.label and not p.image and is_label(p.label)))
-    pairs = _without_strays(pairs, findings)
-    rows: list[tuple[float, ...]] = []
+    """Read the label file of each of `pairs`, which all have an image. An image without a label file is background."""
+    rows: list[_Row] = []
     counts = np.zeros(len(pairs), np.int64)
     for index, pair in enumerate(pairs):
         if pair.label:
@@ -38,19 +35,23 @@ def read_yolo(pairs: Sequence[Pair], description: Description, findings: Finding
                 found = _parse(pair.label, description)
                 rows += found
                 counts[index] = len(found)
-    values = np.array(rows, np.float64).reshape(-1, 5)
-    labels = values[:, 0].astype(np.int64)
+    if description.long_rows is None and _may_be_keypoints(rows):
+        findings.fault(
+            f"{pairs[int(counts.argmax())].label}: these rows may be polygons, or boxes followed by keypoints. "
+            f"Say which in data.yaml, with `task: segment` or `kpt_shape: [{rows[0].length // 2 - 2}, 2]`."
+        )
+    labels = np.array([row.label for row in rows], np.int64)
     if (names := description.names) is None:
-        numbers, labels = np.unique(labels, return_inverse=True)
-        names = [str(number) for number in numbers]
-        findings.count("unnamed_classes", names)
+        used = set(labels.tolist())
+        names = [str(number) if number in used else "" for number in range(max(used, default=-1) + 1)]
+        findings.count("unnamed_classes", filter(None, names))
     return Labels(
         names=[pair.name for pair in pairs],
         paths=[pair.image or "" for pair in pairs],
         origins=[pair.label or pair.image or "" for pair in pairs],
         sizes=np.zeros((len(pairs), 2), np.int64),
         owners=np.repeat(np.arange(len(pairs)), counts),
-        boxes=values[:, 1:],
+        boxes=np.array([row.box for row in rows], np.float64).reshape(-1, 4),
         units="fractions",
         classes=names,
         labels=labels,
@@ -59,83 +60,13 @@ def read_yolo(pairs: Sequence[Pair], description: Description, findings: Finding
 
 def is_label(path: str) -> bool:
     """Whether a .txt file's name leaves it free to be an image's labels."""
-    return not path.rpartition(os.sep)[2].lower().startswith(_OTHER_TEXT)
+    name = path.rpartition(os.sep)[2].lower()
+    return name not in NAME_FILES and not _OTHER_TEXT.fullmatch(name)
 
 
-def descriptions(folder: Path, findings: Findings) -> dict[Path, dict[str, Any]]:
-    """The YAML files in `folder` that describe a YOLO data set, whatever they are called."""
-    found = {}
-    for path in sorted(folder.glob("*.[yY]*[mM][lL]")):
-        if is_junk(path.name) or not path.is_file():
-            continue
-        with findings.reading(str(path)):
-            text = read_text(path, MAX_LABEL_BYTES)
-            if "names" not in text:
-                continue
-            try:
-                # BaseLoader runs no tag and keeps every value as text, so a class called `no` or `007` stays so.
-                content = yaml.load(text, yaml.BaseLoader)
-            except (yaml.YAMLError, RecursionError) as error:
-                raise ValueError(f"malformed YAML ({' '.join(str(error).split())}).") from None
-            if isinstance(content, dict) and "names" in content:
-                found[path] = content
-    return found
-
-
-def find_description(place: Path, tree: Tree, findings: Findings) -> Description:
-    """The names for the labels in `place`: from the nearest data.yaml, or else the nearest classes.txt."""
-    above = [place, *(folder for folder in place.parents if folder.is_relative_to(findings.root))]
-    if not place.is_relative_to(findings.root):
-        above += [*place.parents[:2], findings.root]
-    below = [Path(key) for top in (place, *(each for each, _ in counterparts(place))) for key in tree.below(top)]
-    for folders in (*([folder] for folder in above), below):
-        described = {path: each for folder in folders for path, each in descriptions(folder, findings).items()}
-        if described:
-            names = _agreed({path: each["names"] for path, each in described.items()}, findings)
-            return Description(names, any("kpt_shape" in each for each in described.values()))
-    for folders in (below, *([folder] for folder in above[1:])):
-        listed: dict[Path, Any] = {}
-        for folder in folders:
-            files = [*(folder / name for name in _NAME_FILES), *sorted(folder.glob("[!.]*.names"))]
-            if path := next((file for file in files if file.is_file()), None):
-                with findings.reading(str(path)):
-                    listed[path] = read_text(path, MAX_LABEL_BYTES).strip().splitlines()
-        if listed:
-            return Description(_agreed(listed, findings))
-    return Description(None)
-
-
-def _agreed(written: dict[Path, Any], findings: Findings) -> list[str] | None:
-    """One list of names from several files. labelImg only ever appends, so a list may extend another."""
-    lists = {}
-    for path, value in written.items():
-        with findings.reading(str(path)):
-            lists[path] = _name_list(value)
-    if not lists:
-        return None
-    longest = max(lists, key=lambda path: len(lists[path]))
-    for path, names in lists.items():
-        if names != lists[longest][: len(names)]:
-            findings.fault(
-                f"{path}: its class names differ from those of {findings.relative(str(longest))}. "
-                "Remove one file, or list their folders one by one in data.train."
-            )
-    return lists[longest]
-
-
-def _name_list(value: Any) -> list[str]:
-    if isinstance(value, dict):
-        if not all(isinstance(key, str) and key.isdecimal() and int(key) < MAX_CLASSES for key in value):
-            raise ValueError("the keys under `names` must be class ids: 0, 1, 2 and so on.")
-        by_id = {int(key): name for key, name in value.items()}
-        value = [by_id.get(number, "") for number in range(max(by_id, default=-1) + 1)]
-    if not isinstance(value, list) or not value or not all(isinstance(name, str) for name in value):
-        raise ValueError("the class names must be a list such as [cat, dog], or a mapping such as {0: cat, 1: dog}.")
-    return [name.strip() for name in value]  # An empty name is a gap in the ids.
-
-
-def _without_strays(pairs: Sequence[Pair], findings: Findings) -> list[Pair]:
-    """Keep the images. One in a folder that has no labels at all and is not under images/ is no background."""
+def usable_pairs(pairs: Sequence[Pair], findings: Findings) -> list[Pair]:
+    """The pairs with an image. One in a folder that has no labels at all and is not under images/ is no background."""
+    findings.count("label_without_image", (p.label for p in pairs if p.label and not p.image and is_label(p.label)))
     labelled = {pair.image.rpartition(os.sep)[0] for pair in pairs if pair.image and pair.label}
     kept, strays = [], []
     for pair in pairs:
@@ -149,30 +80,33 @@ def _without_strays(pairs: Sequence[Pair], findings: Findings) -> list[Pair]:
     return kept
 
 
-def _parse(path: str, description: Description) -> list[tuple[float, ...]]:
+def _parse(path: str, description: Description) -> list[_Row]:
     rows = []
     for number, line in enumerate(read_text(path, MAX_LABEL_BYTES).splitlines(), 1):
         if words := line.partition("#")[0].split():
             try:
-                rows.append(_row(words[:5] if description.keypoints else words, description.names))
+                rows.append(_row(words, description))
             except ValueError as error:
                 raise ValueError(f"line {number}: {error}") from None
     return rows
 
 
-def _row(words: list[str], names: list[str] | None) -> tuple[float, ...]:
-    """One line -> (class id, x1, y1, x2, y2)."""
+def _row(words: list[str], description: Description) -> _Row:
     try:
         label, *values = map(float, words)
     except ValueError:
         raise ValueError(
             f"{' '.join(words)[:60]!r} is not a class id and coordinates, with decimal points and spaces between."
         ) from None
+    if description.long_rows == "keypoints" or (description.long_rows is None and _has_flagged_keypoints(values)):
+        values = values[:4]
     if len(values) < 4 or len(values) % 2:
         cause = " The last may be a confidence: these look like predictions." if len(values) == 5 else ""
+        cause = " If the rest are keypoints, give kpt_shape in data.yaml." if len(values) > 5 else cause
         raise ValueError(f"{len(words)} values, where a box has 5 and a polygon 7, 9, 11 or so on.{cause}")
     if not label.is_integer() or not 0 <= label < MAX_CLASSES:
         raise ValueError(f"the class id {words[0]} is not a whole number from 0 to {MAX_CLASSES - 1:,}.")
+    names = description.names
     if names is not None and (label >= len(names) or not names[int(label)]):
         raise ValueError(
             f"class id {label:.0f} has no name; the names end at id {len(names) - 1}. "
@@ -182,6 +116,35 @@ def _row(words: list[str], names: list[str] | None) -> tuple[float, ...]:
         raise ValueError(f"{largest:g} is not in 0..1. These look like pixels: divide by the image's width and height.")
     if len(values) == 4:
         x, y, width, height = values
-        return label, x - width / 2, y - height / 2, x + width / 2, y + height / 2
+        return _Row(label, (x - width / 2, y - height / 2, x + width / 2, y + height / 2))
     xs, ys = values[::2], values[1::2]
-    return label, min(xs), min(ys), max(xs), max(ys)
+    may_be_keypoints = _box_holds(values[:4], xs[2:], ys[2:]) and not _is_rotated_box(xs, ys)
+    return _Row(label, (min(xs), min(ys), max(xs), max(ys)), may_be_keypoints, len(values))
+
+
+def _has_flagged_keypoints(values: list[float]) -> bool:
+    """Whether a box is followed by (x, y, visibility) triples, which no polygon resembles."""
+    if len(values) < 7 or len(values) % 3 != 1 or not set(flags := values[6::3]) <= {0, 1, 2}:
+        return False
+    return 2 in flags or _box_holds(values[:4], values[4::3], values[5::3])
+
+
+def _box_holds(box: list[float], xs: list[float], ys: list[float]) -> bool:
+    """Whether a (centre, size) `box` lies in the image and holds the points. Unlabelled keypoints are at (0, 0)."""
+    x, y, width, height = box
+    in_image = abs(x - 0.5) + width / 2 <= 0.51 and abs(y - 0.5) + height / 2 <= 0.51
+    reach = 0.5 + _KEYPOINT_MARGIN
+    points = (point for point in zip(xs, ys, strict=True) if point != (0, 0))
+    return in_image and all(abs(px - x) <= reach * width and abs(py - y) <= reach * height for px, py in points)
+
+
+def _is_rotated_box(xs: list[float], ys: list[float]) -> bool:
+    """Whether there are four corners whose diagonals halve each other."""
+    return len(xs) == 4 and all(abs(each[0] + each[2] - each[1] - each[3]) < 0.005 for each in (xs, ys))
+
+
+def _may_be_keypoints(rows: list[_Row]) -> bool:
+    """Rows with keypoints all have one length, and nearly all of them fit in the box that they begin with."""
+    if len({row.length for row in rows}) != 1:
+        return False
+    return sum(row.may_be_keypoints for row in rows) >= 0.8 * len(rows)

@@ -72,7 +72,11 @@ def test_backgrounds_orphans_and_no_names(tmp_path):
     write(tmp_path / "labels/train/gone.txt", CLEAN)
     data = load_dataset(tmp_path)
     assert {stem: len(objects) for stem, objects in content(data.train).items()} == {"a": 2, "b": 1, "c": 0, "d": 0}
-    assert problems(data) == {"label_without_image": (1, ["labels/train/gone.txt"]), "unnamed_classes": (2, ["0", "1"])}
+    assert problems(data) == {
+        "missing_label": (1, ["images/train/d.jpg"]),
+        "label_without_image": (1, ["labels/train/gone.txt"]),
+        "unnamed_classes": (2, ["0", "1"]),
+    }
 
 
 def test_no_label_at_all(tmp_path):
