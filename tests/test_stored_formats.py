@@ -16,7 +16,6 @@ from detect.checkpoint import Checkpoint
 from detect.config import load_config
 from detect.report.page import write_report
 
-
 FIXTURES = Path(__file__).parent / "fixtures"
 
 

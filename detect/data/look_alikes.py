@@ -6,7 +6,7 @@ grows with the number of images and not with its square.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ PLAIN_SHARE = 0.1  # A background is plain if less than this share of the image 
 MANY_OBJECTS = 8  # So many do not fall in the same places by chance.
 MAX_SHIFT = SIDE // 4
 
-_NEIGHBOURS = 3
+_NEIGHBOURS, _ROUNDS = 3, 4
 _LEAST_SIMILARITY = 0.7  # of two descriptors, for their images to be compared at all
 _LEAF_SIZE, _TREES = 1024, 4
 _PAIRS_AT_ONCE = 1024
@@ -49,14 +49,26 @@ def look_alike_groups(table: AnnotationTable, prints: Fingerprints | None) -> np
             index = parents[index]
         return index
 
+    def join(pairs: Iterable[tuple[int, int]]) -> np.ndarray:
+        for first, second in pairs:
+            parents[root(first)] = root(second)
+        return np.array([root(index) for index in range(len(table))], np.int64)
+
     # Roboflow names its augmented copies STEM.rf.HASH.
     stems = [stem_of(path) for path in table.paths.tolist()]
-    pairs = _equal_pairs([stem.partition(".rf.")[0] if ".rf." in stem else index for index, stem in enumerate(stems)])
-    if prints is not None:
-        pairs += [*_equal_pairs(prints.digests.tolist()), *_look_alike_pairs(table, prints.thumbnails, None)]
-    for first, second in pairs:
-        parents[root(first)] = root(second)
-    return np.array([root(index) for index in range(len(table))], np.int64)
+    groups = join(_equal_pairs([stem.partition(".rf.")[0] if ".rf." in stem else at for at, stem in enumerate(stems)]))
+    if prints is None:
+        return groups
+    groups = join(_equal_pairs(prints.digests.tolist()))
+    groups = join(_look_alike_pairs(table, prints.thumbnails, groups))
+    # In a long video a frame's few nearest are all in its own group, so groups then look for other groups.
+    for _ in range(_ROUNDS):
+        members = np.flatnonzero(np.bincount(groups)[groups] > 1)
+        pairs = _look_alike_pairs(table.select(members), prints.thumbnails[members], groups[members], by_name=False)
+        before, groups = groups, join((members[first], members[second]) for first, second in pairs)
+        if (groups == before).all():
+            break
+    return groups
 
 
 def with_look_alike(table: AnnotationTable, prints: Fingerprints, is_training: np.ndarray) -> np.ndarray:
@@ -85,10 +97,12 @@ def _equal_pairs(keys: list[Any]) -> list[tuple[int, int]]:
 
 
 def _look_alike_pairs(
-    table: AnnotationTable, thumbnails: np.ndarray, sides: np.ndarray | None
+    table: AnnotationTable, thumbnails: np.ndarray, groups: np.ndarray, by_name: bool = True
 ) -> Iterator[tuple[int, int]]:
-    """Pairs of look-alikes. Given the [N] mask `sides`, only pairs with one image on each side of it."""
-    candidates = _candidates(table, thumbnails, sides)
+    """Pairs of look-alikes from different [N] `groups`. With `by_name`, consecutive files are compared too."""
+    if len(table) < 2:
+        return
+    candidates = _candidates(thumbnails, groups, _consecutive_files(table) if by_name else np.zeros((0, 2), np.int64))
     for start in range(0, len(candidates), _PAIRS_AT_ONCE):
         firsts, seconds, mirrored, consecutive = candidates[start : start + _PAIRS_AT_ONCE].T
         ours = _detail(thumbnails[firsts])
@@ -134,22 +148,23 @@ def _same_background(ours: np.ndarray, theirs: np.ndarray, boxes: np.ndarray, mo
     return not moved and _correlation(ours.ravel(), theirs.ravel()) >= SAME_PLAIN_SCENE[consecutive]
 
 
-def _candidates(table: AnnotationTable, thumbnails: np.ndarray, sides: np.ndarray | None) -> np.ndarray:
-    """int64 [P, 4] the pairs worth comparing: two indices, and whether they are mirrored and consecutive."""
-    count = len(table)
-    descriptors = _descriptors(np.concatenate([thumbnails, thumbnails[:, :, ::-1]]))
-    near = _nearest_neighbours(descriptors, np.tile(np.arange(count) if sides is None else sides, 2))
-    mirrored = (near[:, 0] < count) != (near[:, 1] < count)
-    near = np.column_stack([near % count, mirrored, np.zeros_like(mirrored)])
-
-    # A video's frames may lie in one folder, or have been dealt out among the folders of the splits.
+def _consecutive_files(table: AnnotationTable) -> np.ndarray:
+    """int64 [P, 2] the images that follow each other by path, or by name if frames were dealt out among folders."""
     paths = table.paths.tolist()
-    names = np.array([path.replace("\\", "/").rpartition("/")[2] for path in paths], object)
+    names = np.array([stem_of(path) for path in paths], object)
     orders = np.array([in_natural_order(paths), in_natural_order(names.tolist())], np.int64)
     steps = np.column_stack([orders[:, :-1].ravel(), orders[:, 1:].ravel()])
-    steps = steps[names[steps[:, 0]] != names[steps[:, 1]]]
-    if sides is not None:
-        steps = steps[sides[steps[:, 0]] != sides[steps[:, 1]]]
+    return steps[names[steps[:, 0]] != names[steps[:, 1]]]
+
+
+def _candidates(thumbnails: np.ndarray, groups: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """int64 [P, 4] the pairs worth comparing: two indices, whether they are mirrored, and whether among `steps`."""
+    count = len(thumbnails)
+    descriptors = np.concatenate([_descriptors(thumbnails), _descriptors(thumbnails[:, :, ::-1])])
+    near = _nearest_neighbours(descriptors, np.tile(groups, 2))
+    mirrored = (near[:, 0] < count) != (near[:, 1] < count)
+    near = np.column_stack([near % count, mirrored, np.zeros_like(mirrored)])
+    steps = steps[groups[steps[:, 0]] != groups[steps[:, 1]]]
     consecutive = np.column_stack([steps, np.tile([0, 1], (len(steps), 1))])
 
     pairs = np.vstack([consecutive, near])

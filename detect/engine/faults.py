@@ -20,6 +20,7 @@ MAX_SKIPPED_IN_A_ROW = 20  # leaves float16's loss scale room to settle
 MAX_STALLED_IN_A_ROW = 20
 STEPS_TO_LEARN = 100  # A shorter run may be a trial, of which nothing is expected.
 _STALLED = 1e-3  # A gradient's norm under this share of the loss leads nowhere.
+_WILD_RATES = {"adamw": 0.05, "muon": 0.05, "sgd": 1.0}
 _DIVERGED = 5  # times the first step's loss
 
 
@@ -63,11 +64,16 @@ class FaultWatch:
                 f"{reasons[0]}\nPut them back, or check the disk that they are on."
             )
 
-    def why_nothing_was_learnt(self, state: RunState) -> str | None:
-        """The likely cause, for a finished run that is no better than chance; or None if it was only a trial."""
+    def rate_is_too_high(self, state: RunState) -> bool:
+        """Whether the run shows signs of that, or its rate is one at which no network trains."""
         losses = [row["loss"] for row in state.history if row["loss"] is not None]
         diverged = bool(state.first_loss and losses and max(losses) > _DIVERGED * state.first_loss)
-        if diverged or self.stalled or not losses:
+        return diverged or self.stalled > 0 or self.config.train.lr >= _WILD_RATES[self.config.train.optimizer]
+
+    def why_nothing_was_learnt(self, state: RunState) -> str | None:
+        """The likely cause, for a run that is no better than chance; or None if it was only a trial."""
+        losses = [row["loss"] for row in state.history if row["loss"] is not None]
+        if self.rate_is_too_high(state) or not losses:
             return self._cause(None)
         if state.step < STEPS_TO_LEARN:
             return None

@@ -15,7 +15,7 @@ from detect.config import Config
 from detect.data.augment import Augment
 from detect.data.dataset import Dataset
 from detect.data.loader import Batch, StepPlan, TrainingBatches, open_loader
-from detect.engine.faults import FaultWatch
+from detect.engine.faults import STEPS_TO_LEARN, DeadRun, FaultWatch
 from detect.engine.logs import Row, print_row, write_logs
 from detect.engine.run_folder import resume_command
 from detect.engine.schedule import rate_factor
@@ -136,6 +136,8 @@ class Trainer:
             if not final and patience and validation.ap <= state.best_ap and state.since_best + 1 >= patience:
                 console.print(f"Stopping early: no better AP in {patience} validations.")
                 final, validation = True, self.validator(torch.float32, bars, stop.check)
+        if validation and not final:
+            self._stop_if_dead(validation)
         earlier = self._clearly_better_weights(validation, bars, stop) if final and validation else None
 
         row = self._row(validation)
@@ -159,6 +161,15 @@ class Trainer:
             self._save()
         self.team.lead(lambda: write_logs(self.folder, [row]))
         print_row(row, None if self.config.train.minutes else self.config.train.epochs)
+
+    def _stop_if_dead(self, validation: Validation) -> None:
+        """A slow start is no reason to stop, unless the rate explains it."""
+        state, found = self.state, validation.detections
+        if state.step < STEPS_TO_LEARN or not self.faults.rate_is_too_high(state):
+            return
+        if self.team.lead(lambda: is_no_better_than_chance(self.data.val, found)):
+            cause = self.faults.why_nothing_was_learnt(state)
+            raise DeadRun(f"The run is dead: at step {state.step} it scores what chance gives.\n{cause}")
 
     def _clearly_better_weights(self, final: Validation, bars: Progress, stop: StopRequest) -> Validation | None:
         """The float32 validation of best.pt, if it beats the `final` one by more than the noise in the score.
