@@ -1,4 +1,5 @@
 # RetinaNet-R50-FPN with the settings of Lin et al. (2017), on COCO 2017. For a GPU.
+extends: retinanet.yaml
 data:
   root: data/coco
   train: annotations/instances_train2017.json

@@ -1,4 +1,5 @@
 # Generated shapes and an untrained backbone: nothing to fetch, and about a minute on two cores.
+extends: retinanet.yaml
 data:
   root: data/shapes
   if_missing: generate_shapes

@@ -1,5 +1,4 @@
 # The quickest way to a good Pascal VOC 2007 model on a CPU. Set train.minutes to fit it to your time.
-extends: default.yaml
 data:
   root: data/VOCdevkit
   train: VOC2007/ImageSets/Main/trainval.txt

@@ -1,4 +1,5 @@
 # A compact RetinaNet that a laptop can train: sigmoid focal loss and log-cosh, on Pascal VOC 2007.
+extends: retinanet.yaml
 data:
   root: data/VOCdevkit
   train: VOC2007/ImageSets/Main/trainval.txt

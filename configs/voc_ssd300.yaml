@@ -1,4 +1,5 @@
 # SSD300 with the anchors and schedule of Liu et al. (2016), on a ResNet: 07+12 trainval -> 07 test. For a GPU.
+extends: retinanet.yaml
 data:
   root: data/VOCdevkit
   train: [VOC2007/ImageSets/Main/trainval.txt, VOC2012/ImageSets/Main/trainval.txt]

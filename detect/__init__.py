@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from detect.api.check import check as check
     from detect.api.evaluate import evaluate as evaluate
-    from detect.api.train import resume as resume
+    from detect.api.resume import resume as resume
     from detect.api.train import train as train
     from detect.errors import DetectError as DetectError
     from detect.inference.detector import Detector as Detector
@@ -18,7 +18,7 @@ _HOMES = {
     "Detector": "detect.inference.detector",
     "check": "detect.api.check",
     "evaluate": "detect.api.evaluate",
-    "resume": "detect.api.train",
+    "resume": "detect.api.resume",
     "train": "detect.api.train",
 }
 __all__ = list(_HOMES)

@@ -1,8 +1,10 @@
-"""The one place where config becomes objects."""
+"""The one place where config becomes objects. A part that the user passes takes the place of the config's."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
@@ -10,24 +12,34 @@ from torch import Tensor, nn
 from torchvision import ops
 
 from detect import losses
-from detect.boxes import BoxCoder
 from detect.config import Config
 from detect.errors import DetectError, suggest
+from detect.loading.progressive import ProgressiveResizing
+from detect.loading.resize import Resize
 from detect.modeling.anchors import AnchorGenerator
-from detect.modeling.atss import AdaptiveMatcher
-from detect.modeling.backbone import Backbone
+from detect.modeling.assigners import Assigner, ATSSAssigner, IoUAssigner
+from detect.modeling.backbone import Backbone, ModuleBackbone, TimmBackbone
+from detect.modeling.branch import Branch
 from detect.modeling.criterion import BoxLoss, Criterion
 from detect.modeling.heads import Head, RetinaNetHead, SSDHead
-from detect.modeling.matcher import Matcher
-from detect.modeling.neck import FeaturePyramid, SSDNeck
+from detect.modeling.neck import FeaturePyramid, Neck, SSDNeck
 from detect.modeling.network import Network
 from detect.modeling.postprocess import Postprocess
 from detect.modeling.scheme import Scheme, SigmoidScheme, SoftmaxScheme
-from detect.resize import Resize
+from detect.optim.freezing import freeze
+from detect.optim.groups import parameter_groups
+from detect.optim.muon import MuonAdamW
+from detect.structures.boxes import BoxCoder
+from detect.structures.table import AnnotationTable
+from detect.user_parts import UserParts
+
+if TYPE_CHECKING:
+    from detect.loading.loader import TrainingBatches
 
 BOX_BETA = 0.11  # about the size of a matched anchor's error, in RetinaNet's coding
 ATSS_CELLS = 9  # of each level, whose anchors are an object's candidates
 
+_NO_PARTS = UserParts()
 _SCHEMES = {
     "sigmoid_focal": SigmoidScheme,
     "quality_focal": SigmoidScheme,
@@ -39,65 +51,134 @@ _IOU_LOSSES = {
     "diou": ops.distance_box_iou_loss,
     "ciou": ops.complete_box_iou_loss,
 }
+_TAKEN_NAMES = ("logits", "deltas", "class", "box", "val")
 
 
 def build_scheme(config: Config, classes: Sequence[str]) -> Scheme:
+    """What the class head's outputs stand for."""
     return _SCHEMES[config.loss.classification](tuple(classes))  # type: ignore[abstract]
 
 
-def build_network(config: Config, classes: Sequence[str], *, pretrained: bool = False) -> Network:
-    """The network, on the CPU. Unless `pretrained`, nothing is fetched or read and all its weights are random."""
-    model, size = config.model, config.data.size
-    scheme = build_scheme(config, classes)
+def build_network(
+    config: Config, classes: Sequence[str], parts: UserParts = _NO_PARTS, *, pretrained: bool = False
+) -> Network:
+    """The network, on the CPU. Unless `pretrained`, nothing is fetched or read and all our own weights are random."""
+    size, scheme = config.data.size, build_scheme(config, classes)
     anchors = AnchorGenerator(config.anchors.shapes(size), config.anchors.strides, config.anchors.offset)
-    weights = model.backbone_weights if pretrained else None
-    backbone = Backbone(model.backbone, size, pretrained and model.pretrained, weights)
-    levels = len(anchors.shapes)
-    neck = (
-        FeaturePyramid(backbone.channels, model.channels, levels)
-        if model.neck == "fpn"
-        else SSDNeck(backbone.channels, model.channels, size, levels)
-    )
-
-    def head(bias: Tensor) -> Head:
-        if model.head == "ssd":
-            return SSDHead(neck.channels, anchors.per_cell, bias)
-        return RetinaNetHead(neck.channels, anchors.per_cell, bias, model.channels, model.tower_depth)
-
+    backbone = _backbone(config, parts, pretrained)
+    neck = _neck(config, backbone, levels=len(anchors.shapes))
+    class_head = _head(config, neck, anchors, scheme.prior_bias(), scheme.scores)
+    box_head = _head(config, neck, anchors, torch.zeros(4), _box_coder(config).decode)
     try:
-        return Network(backbone, neck, head(scheme.prior_bias()), head(torch.zeros(4)), scheme, anchors, size)
+        return Network(backbone, neck, class_head, box_head, scheme, anchors, size, _branches(parts))
     except (AssertionError, RuntimeError) as error:
         raise DetectError(
-            f"model.backbone {model.backbone!r} cannot take a data.image_size of {size[0]} x {size[1]}: {error}"
+            f"model.backbone {config.model.backbone!r} cannot take a data.image_size of {size[0]} x {size[1]}: {error}"
         ) from error
 
 
 def with_fitting_strides(config: Config, network: Network) -> Config:
     """Where the listed strides were meant for another input size, space the anchors by the input instead."""
-    if network.strides_fit():
+    if network.takes(network.size):
         return config
-    network.place_anchors(replace(network.anchor_generator, strides="image"))
+    network.set_anchor_generator(replace(network.anchor_generator, strides="image"))
     return config.replace("anchors", strides="image")
 
 
-def build_criterion(config: Config, classes: Sequence[str]) -> Criterion:
-    return Criterion(_matcher(config), _class_loss(config, classes), _box_loss(config))
+def build_criterion(config: Config, network: Network, parts: UserParts = _NO_PARTS) -> Criterion:
+    """The assigner and the losses for `network`, on its device."""
+    class_loss = _class_loss(config, network.scheme.classes) if parts.class_loss is None else parts.class_loss
+    if isinstance(class_loss, nn.Module) and any(weight.requires_grad for weight in class_loss.parameters()):
+        raise DetectError("class_loss has weights to learn, which would be neither trained nor saved. Use a branch.")
+    branch_losses = {name: branch.loss for name, branch in network.branches.items() if isinstance(branch, Branch)}
+    return Criterion(_assigner(config), class_loss, _box_loss(config, parts), branch_losses).to(network.device)
+
+
+def build_postprocess(config: Config, network: Network) -> Postprocess:
+    """From `network`'s outputs to detections."""
+    keys = config.eval
+    return Postprocess(network.box_head.decode, keys.score_threshold, keys.nms_iou, keys.max_detections, keys.top_k)
 
 
 def build_resize(config: Config) -> Resize:
-    return Resize(config.data.size, config.data.resize == "pad", config.data.settled_pixel_range)
+    """How an image becomes the network's input."""
+    return Resize(**config.data.resize_options)
 
 
-def build_postprocess(config: Config) -> Postprocess:
-    keys = config.eval
-    coder = BoxCoder(config.anchors.variances)
-    return Postprocess(coder, build_resize(config), keys.score_threshold, keys.nms_iou, keys.max_detections, keys.top_k)
+def build_batches(
+    config: Config, table: AnnotationTable, parts: UserParts = _NO_PARTS, cache_bytes: float = 0
+) -> "TrainingBatches":
+    """The augmented batches of a table that is ready for training."""
+    from detect.loading.augment import Augment  # Prediction never needs albumentations, which is slow to import.
+    from detect.loading.loader import TrainingBatches
+
+    augment = Augment(build_resize(config), **config.augment.model_dump(), extra=parts.augment or ())
+    return TrainingBatches(table, augment, config.data.use_difficult, cache_bytes)
 
 
-def _matcher(config: Config) -> Matcher:
+def build_progressive_resizing(config: Config, network: Network) -> ProgressiveResizing:
+    """The input's size along the run."""
+    # A run that may stop early must be fit to use at any time.
+    start_scale = 1.0 if config.train.patience else config.train.start_scale
+    return ProgressiveResizing(network.size, start_scale, network.takes)
+
+
+def build_optimizer(config: Config, network: Network) -> torch.optim.Optimizer:
+    """Freeze what the config says, and make a fused optimiser for the rest. Its groups carry their `peak_lr`."""
+    train = config.train
+    if config.model.starts_trained:
+        freeze(network, train.freeze_to_stride, train.freeze_norm, train.freeze_depthwise)
+        backbone_lr = train.lr * train.backbone_lr_scale
+    else:
+        freeze(network, to_stride=0, norm=train.freeze_norm, depthwise=False)
+        backbone_lr = train.lr
+    groups = parameter_groups(network, train.lr, backbone_lr, train.weight_decay, muon=train.optimizer == "muon")
+    if train.optimizer == "sgd":
+        return torch.optim.SGD(groups, train.lr, train.momentum, fused=True)
+    kind = MuonAdamW if train.optimizer == "muon" else torch.optim.AdamW
+    return kind(groups, train.lr, (train.momentum, 0.999), fused=True)
+
+
+def _backbone(config: Config, parts: UserParts, pretrained: bool) -> Backbone:
+    model = config.model
+    if parts.backbone is not None:
+        # A copy, since training and loading change layers, and the user may pass the same module again.
+        return ModuleBackbone(copy.deepcopy(parts.backbone), config.data.size)
+    weights = model.backbone_weights if pretrained else None
+    return TimmBackbone(model.backbone, config.data.size, pretrained and model.pretrained, weights)
+
+
+def _neck(config: Config, backbone: Backbone, levels: int) -> Neck:
+    if config.model.neck == "ssd":
+        return SSDNeck(backbone.channels, config.model.channels, config.data.size, levels)
+    return FeaturePyramid(backbone.channels, config.model.channels, levels)
+
+
+def _head(config: Config, neck: Neck, anchors: AnchorGenerator, bias: Tensor, decode: Callable[..., Tensor]) -> Head:
+    model = config.model
+    if model.head == "ssd":
+        return SSDHead(neck.channels, anchors.per_cell, bias, decode)
+    return RetinaNetHead(neck.channels, anchors.per_cell, bias, decode, model.channels, model.tower_depth)
+
+
+def _branches(parts: UserParts) -> dict[str, Branch]:
+    branches = dict(parts.branches or {})
+    for name, branch in branches.items():
+        if not isinstance(branch, Branch):
+            raise DetectError(f"branches[{name!r}] must be a detect.modeling.branch.Branch.")
+        if not name.isidentifier() or name.partition("_")[0] in _TAKEN_NAMES:
+            raise DetectError(f"A branch's name must be a word other than {', '.join(_TAKEN_NAMES)}; not {name!r}.")
+    return copy.deepcopy(branches)
+
+
+def _box_coder(config: Config) -> BoxCoder:
+    return BoxCoder(config.anchors.variances)
+
+
+def _assigner(config: Config) -> Assigner:
     if config.matcher.kind == "atss":
-        return AdaptiveMatcher(nearest=[ATSS_CELLS * len(level) for level in config.anchors.shapes(config.data.size)])
-    return Matcher(config.matcher.background_iou, config.matcher.positive_iou)
+        return ATSSAssigner(tuple(ATSS_CELLS * len(level) for level in config.anchors.shapes(config.data.size)))
+    return IoUAssigner(config.matcher.background_iou, config.matcher.positive_iou)
 
 
 def _class_loss(config: Config, classes: Sequence[str]) -> nn.Module:
@@ -113,9 +194,11 @@ def _class_loss(config: Config, classes: Sequence[str]) -> nn.Module:
     return focal(loss.gamma, loss.alpha, class_weights=weights)
 
 
-def _box_loss(config: Config) -> BoxLoss:
-    loss, variances = config.loss, config.anchors.variances
-    beta = loss.box_beta or BOX_BETA / variances[0]
+def _box_loss(config: Config, parts: UserParts) -> BoxLoss:
+    loss, coder = config.loss, _box_coder(config)
+    if parts.box_loss is not None:
+        return BoxLoss(parts.box_loss, coder, on_boxes=True, weight=loss.box_weight)
+    beta = loss.box_beta or BOX_BETA / coder.variances[0]
     functions: dict[str, Callable[..., Tensor]] = {
         "log_cosh": partial(losses.log_cosh_loss, beta=beta),
         "xtanh": partial(losses.xtanh_loss, beta=beta),
@@ -126,4 +209,4 @@ def _box_loss(config: Config) -> BoxLoss:
         **_IOU_LOSSES,
     }
     function = partial(functions[loss.box], reduction="sum")
-    return BoxLoss(function, BoxCoder(variances), on_boxes=loss.box in _IOU_LOSSES, weight=loss.box_weight)
+    return BoxLoss(function, coder, on_boxes=loss.box in _IOU_LOSSES, weight=loss.box_weight)

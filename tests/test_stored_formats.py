@@ -1,6 +1,7 @@
 """Files that earlier releases wrote. Never regenerate them: add a folder for each new format version.
 
-`stopped` is a run on generated shapes, interrupted in its second epoch; `finished` is the same run's end, without
+format_1 is a classic RetinaNet's, from before some keys existed; the others are of the default recipe of their time.
+`stopped` is a run on generated shapes, interrupted in mid-epoch; `finished` is the same run's end, without
 its weights; `expected.json` is what `stopped`'s checkpoints found in `shapes.png` when they were written.
 """
 
@@ -10,11 +11,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
 import detect
-from detect.checkpoint import Checkpoint
 from detect.config import load_config
 from detect.report.page import write_report
+from detect.runs.checkpoint import Checkpoint
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -41,10 +43,26 @@ def test_a_stopped_run_resumes(stored, shapes, tmp_path):
     )
     assert rows[0] == then[0]
     assert [row["step"] for row in rows] == [row["step"] for row in then]
-    steps = {
-        int(state["step"]) for state in Checkpoint.load(folder / "last.pt").training["optimizer"]["state"].values()
-    }
+    states = Checkpoint.load(folder / "last.pt").training["optimizer"]["state"].values()
+    steps = {int(state["step"]) for state in states if "exp_avg" in state}  # AdamW's, since Muon counts none
     assert steps == {rows[-1]["step"]}
+
+
+def test_a_stored_config_means_what_it_did(stored):
+    written = yaml.safe_load((stored / "stopped/config.yaml").read_text())
+    from_file = load_config(stored / "stopped/config.yaml", {"output": None})
+    from_checkpoint = load_config(
+        overrides={"output": None}, stored=[("", Checkpoint.load(stored / "stopped/last.pt").config)]
+    )
+    assert from_file == from_checkpoint
+    assert from_file.train.model_dump(mode="json").items() >= written["train"].items()
+    if stored.name == "format_1":
+        assert (from_file.matcher.kind, from_file.train.start_scale, from_file.train.freeze_depthwise) == (
+            "iou",
+            1,
+            False,
+        )
+    assert (from_file.data.pixel_range == "format_1") == stored.name.startswith("format_1")
 
 
 def test_run_folders_open(stored, tmp_path):

@@ -15,10 +15,10 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # a checkout works
 
 import detect
 from detect.cli import add_config_arguments, exit_status
-from detect.config import DEFAULT_RECIPE, load_config, parse_overrides
-from detect.files import write_atomic, write_json
-from detect.overwriting import CONFIG, REPORT, RESULTS
+from detect.config import load_config, parse_overrides
 from detect.report.page import write_report
+from detect.utils.files import write_atomic, write_json
+from detect.utils.overwriting import CONFIG, REPORT, RESULTS
 
 BASELINE = {"loss.classification": "sigmoid_focal", "loss.box": "log_cosh"}
 CHANGES: dict[str, dict[str, Any]] = {
@@ -45,7 +45,7 @@ def table(runs: dict[str, dict[str, Any]], out: Path) -> str:
 
 def compare(args: argparse.Namespace) -> None:
     overrides = {**parse_overrides(args.overrides), **BASELINE}
-    config = load_config(args.cfg or DEFAULT_RECIPE, overrides)
+    config = load_config(args.cfg, overrides)
     runs = CHANGES | {f"baseline_seed_{n}": {"seed": config.seed + n} for n in range(1, args.seeds)}
     if unknown := set(args.only or ()) - runs.keys():
         raise detect.DetectError(f"--only takes {', '.join(runs)}; not {', '.join(sorted(unknown))}.")

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from detect.config import DEFAULT_RECIPE, Config, Overrides, load_config
-from detect.data.anchor_fit import better_anchors, object_shapes, reach
-from detect.data.classes import class_counts
+from detect.config import Config, Overrides
+from detect.config.anchor_fit import better_anchors, object_shapes, reach
+from detect.config.load import config_layers, keys_set_by_user, merge_layers
+from detect.config.unused_keys import unused_key_notes
 from detect.data.dataset import Dataset, load_dataset
 from detect.data.problems import UnreadableData
-from detect.data.table import AnnotationTable
-from detect.files import write_json, written_aside
-from detect.overwriting import PROBLEM_LIST, PROBLEMS, OutputKind, guard_output, holds_check, holds_run
-from detect.resize import Resize
+from detect.loading.resize import Resize
+from detect.structures.table import AnnotationTable
+from detect.utils.files import write_json, written_aside
+from detect.utils.overwriting import PROBLEM_LIST, PROBLEMS, OutputKind, guard_output, holds_check, holds_run
 
 PERCENTILES = {"min": 0, "5%": 5, "median": 50, "95%": 95, "max": 100}
 _DEFAULT_OUTPUT = Path("runs", "check")
@@ -22,12 +23,15 @@ _DEFAULT_OUTPUT = Path("runs", "check")
 
 @dataclass(frozen=True)
 class CheckResult:
+    """What `check` found."""
+
     config: Config
     dataset: Dataset
     splits: dict[str, dict[str, Any]]  # counts of images and boxes, in all and for each class
     box_sizes: dict[str, dict[str, float]]  # training boxes' widths, heights and ratios at `PERCENTILES`
     reach: float  # the share of training objects that an anchor can match
     fitted_reach: float | None  # the same with fitted anchors, if the reach is poor and fitting helps
+    notes: list[str]  # on the keys that have no effect
     contact_sheet: Path | None = None
 
     def to_json(self) -> dict[str, Any]:
@@ -48,43 +52,49 @@ def check(
     cfg: str | Path | None = None, overrides: Overrides | None = None, *, contact_sheet: bool = True
 ) -> CheckResult:
     """Read a data set as training would, and describe it. Only the contact sheet writes anything."""
-    config = load_config(cfg or DEFAULT_RECIPE, overrides)
+    layers = config_layers(cfg, overrides)
+    config = merge_layers(layers)
     data = config.data
     dataset = load_dataset(
         data.folder, data.train, data.val, seed=config.seed, pixel_range=data.pixel_range, **data.reader_options
     )
     config = config.replace("data", pixel_range=dataset.pixel_range)
     tables = dataset.used()
-    objects = object_shapes(tables["train"], _resize(config))
+    objects = object_shapes(tables["train"], Resize(**config.data.resize_options).content)
     sides = (tables["train"].boxes[:, 2:] - tables["train"].boxes[:, :2]).T
     columns = {"width": sides[0], "height": sides[1], "height_over_width": sides[1] / sides[0]}
     columns |= {"input_width": objects[:, 0], "input_height": objects[:, 1]} if len(objects) else {}
 
-    iou = config.matcher.least_iou
-    fitted = better_anchors(objects, config.anchors, data.size, iou)
+    reached, fitted_reach = 1.0, None  # ATSS reaches every object with any anchors.
+    if config.matcher.kind == "iou":
+        iou = config.matcher.positive_iou
+        reached = reach(objects, config.anchors.shapes(data.size), iou)
+        if fitted := better_anchors(objects, config.anchors, data.size, iou):
+            fitted_reach = reach(objects, fitted.shapes(data.size), iou)
     result = CheckResult(
         config=config,
         dataset=dataset,
         splits={name: _counts(table) for name, table in tables.items()},
         box_sizes={name: _percentiles(values) for name, values in columns.items()},
-        reach=reach(objects, config.anchors.shapes(data.size), iou),
-        fitted_reach=reach(objects, fitted.shapes(data.size), iou) if fitted else None,
+        reach=reached,
+        fitted_reach=fitted_reach,
+        notes=unused_key_notes(config, keys_set_by_user(layers)),
     )
     return with_contact_sheet(result) if contact_sheet else result
 
 
 def with_contact_sheet(result: CheckResult) -> CheckResult:
     """Write contact_sheet.jpg and the whole list of problems to `output_folder`."""
-    from detect.data.augment import Augment  # slow to import
-    from detect.data.contact_sheet import contact_sheet
+    from detect.loading.augment import Augment  # slow to import
+    from detect.loading.contact_sheet import contact_sheet
 
     config = result.config
     folder = output_folder(config)
     result.dataset.guard_folder(folder)
     if not holds_check(folder):
         guard_output(folder / "contact_sheet.jpg", OutputKind("contact sheet", None))
-    augment = Augment(_resize(config), **config.augment.model_dump())
-    sheet = contact_sheet(result.dataset.train.for_training(), augment, config.seed)
+    augment = Augment(Resize(**config.data.resize_options), **config.augment.model_dump())
+    sheet = contact_sheet(result.dataset.trainable, augment, config.seed)
     result.dataset.save(folder)  # This also marks the sheet as not being data.
     with written_aside(folder / "contact_sheet.jpg") as partial:
         sheet.save(partial, "JPEG", quality=88, subsampling=0)
@@ -105,10 +115,6 @@ def output_folder(config: Config) -> Path:
     return folder / "check" if holds_run(folder) else folder
 
 
-def _resize(config: Config) -> Resize:
-    return Resize(config.data.size, config.data.resize == "pad", config.data.settled_pixel_range)
-
-
 def _percentiles(values: np.ndarray) -> dict[str, float]:
     found = np.percentile(values, list(PERCENTILES.values()))
     return {name: round(float(value), 2) for name, value in zip(PERCENTILES, found, strict=True)}
@@ -117,7 +123,7 @@ def _percentiles(values: np.ndarray) -> dict[str, float]:
 def _counts(table: AnnotationTable) -> dict[str, Any]:
     classes = len(table.classes)
     images = np.bincount(np.unique(table.owners() * classes + table.labels) % classes, minlength=classes)
-    rows = zip(table.classes, images.tolist(), class_counts(table).tolist(), strict=True)
+    rows = zip(table.classes, images.tolist(), table.class_counts().tolist(), strict=True)
     return {
         "images": len(table),
         "boxes": len(table.boxes),

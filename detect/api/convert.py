@@ -11,9 +11,10 @@ from torch import Tensor
 from torchvision.models.detection import RetinaNet_ResNet50_FPN_V2_Weights, retinanet_resnet50_fpn_v2
 
 from detect.build import build_network
-from detect.checkpoint import Checkpoint
 from detect.config import load_config
+from detect.config.recipes import SHIPPED
 from detect.errors import DetectError
+from detect.runs.checkpoint import Checkpoint
 
 _PUBLISHED = RetinaNet_ResNet50_FPN_V2_Weights.COCO_V1
 WEIGHTS_URL = _PUBLISHED.url
@@ -58,7 +59,7 @@ def convert(out: Path, weights: Path | None = None) -> Checkpoint:
         f"unused {index}" if name in ("__background__", "N/A") else name
         for index, name in enumerate(_PUBLISHED.meta["categories"])
     ]
-    config = load_config(overrides=_CONFIG)
+    config = load_config(SHIPPED / "retinanet.yaml", _CONFIG)
     with torch.random.fork_rng(devices=[]):
         theirs = retinanet_resnet50_fpn_v2(weights=None, weights_backbone=None)
         ours = build_network(config.replace("data", image_size=64), classes)  # the weights suit any size

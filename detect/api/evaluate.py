@@ -3,17 +3,18 @@
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from detect.config import Config, Overrides, load_config
 from detect.data.dataset import load_split
 from detect.data.given_splits import open_reader, read_splits, read_validation
 from detect.data.scored import load_scored_images, whole_table
 from detect.data.split_record import SplitRecord
-from detect.data.table import AnnotationTable
 from detect.errors import DetectError
 from detect.evaluation import Detections, Scores, score, write_detections
-from detect.evaluation.files import guard_detections, read_with_notes
-from detect.overwriting import PREDICTIONS
+from detect.evaluation.files import guard_detections, holds_predictions, read_with_notes
+from detect.structures.table import AnnotationTable
+from detect.user_parts import UserParts
 
 
 def evaluate(
@@ -23,16 +24,18 @@ def evaluate(
     detections: str | Path | None = None,
     cfg: str | Path | None = None,
     save_detections: str | Path | None = None,
+    **own_parts: Any,
 ) -> Scores:
     """Score `checkpoint` in float32, or else `detections`: comp4 files, COCO results or predict's JSON.
 
     `save_detections` writes what was scored: as COCO results if it ends in .json, or else as a folder of comp4 files.
+    `own_parts` are the `backbone` and `branches` that `Detector.load` takes.
     """
     if save_detections is not None:
         inputs = [Path(path).expanduser() for path in (checkpoint, detections) if path is not None]
         guard_detections(Path(save_detections).expanduser(), inputs)
     if checkpoint is not None and detections is None and cfg is None:
-        truth, found, scores = _run_checkpoint(Path(checkpoint), overrides)
+        truth, found, scores = _run_checkpoint(Path(checkpoint), overrides, UserParts(**own_parts))
     elif detections is not None and checkpoint is None:
         truth, found, scores = _read_files(Path(detections).expanduser(), cfg, overrides)
     else:
@@ -76,22 +79,24 @@ def _truth_and_detections(config: Config, path: Path) -> tuple[AnnotationTable, 
         with suppress(DetectError):
             if (truth := load()) is not None:
                 found, notes = read_with_notes(path, truth)
-                if len(found) and not PREDICTIONS.is_in(path):
+                if len(found) and not holds_predictions(path):
                     return truth, found, [f"Scored {name}, since no detection is on another image.", *notes, *problems]
     truth = whole_table(splits)
     found, notes = read_with_notes(path, truth)
     return truth, found, notes + problems
 
 
-def _run_checkpoint(path: Path, overrides: Overrides | None) -> tuple[AnnotationTable, Detections, Scores]:
+def _run_checkpoint(
+    path: Path, overrides: Overrides | None, parts: UserParts
+) -> tuple[AnnotationTable, Detections, Scores]:
     # Imported here because scoring files needs no torch, which takes seconds to load.
+    from detect.build import build_postprocess, build_resize
     from detect.device import pick_device, tune_process
-    from detect.engine.faults import explain_memory
-    from detect.engine.team import Team
+    from detect.engine.guards import explain_memory
     from detect.engine.validation import Validator
     from detect.inference.restore import restore
 
-    checkpoint, config, network = restore(path, overrides)
+    checkpoint, config, network = restore(path, overrides, parts)
     device = pick_device(config.device)
     tune_process(device)
     keys, trained_on = config.data, checkpoint.config["data"].get("root")
@@ -105,7 +110,15 @@ def _run_checkpoint(path: Path, overrides: Overrides | None) -> tuple[Annotation
         pixel_range=keys.settled_pixel_range,
         **keys.reader_options,
     )
+    validator = Validator(
+        network.to(device),
+        build_resize(config),
+        build_postprocess(config, network),
+        images.truth,
+        metric=config.eval.metric,
+        batch_size=config.eval.batch_size,
+        seen_in_training=images.seen_in_training,
+    )
     with explain_memory(config):
-        validation = Validator(network.to(device), config, images.truth, Team())()
-    scores = replace(validation.scores, images_in_train_and_val=images.seen_in_training, notes=images.notes)
-    return images.truth, validation.detections, scores
+        validation = validator()
+    return images.truth, validation.detections, replace(validation.scores, notes=images.notes)

@@ -4,16 +4,16 @@ import json
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from detect import __version__
 from detect.config import Overrides
 from detect.errors import DetectError
-from detect.files import write_atomic
-from detect.overwriting import ONNX_MODEL, guard_output
+from detect.utils.files import write_atomic
+from detect.utils.overwriting import ONNX_MODEL, guard_output
 
 if TYPE_CHECKING:
-    from detect.inference.onnx_check import Agreement
+    from detect.export.check import Agreement
 
 FORMAT_VERSION = 1  # of the inputs, outputs and metadata
 _PACKAGES = ("onnx", "onnxruntime", "onnxscript")
@@ -26,8 +26,12 @@ def export(
     nms: bool = True,
     score_threshold: float | None = None,
     overrides: Overrides | None = None,
+    **own_parts: Any,
 ) -> "Agreement":
-    """Write `checkpoint` to `out`, once onnxruntime has agreed with torch on it. Returns how closely."""
+    """Write `checkpoint` to `out`, once onnxruntime has agreed with torch on it. Returns how closely.
+
+    `own_parts` are the `backbone` and `branches` that `Detector.load` takes.
+    """
     if missing := [name for name in _PACKAGES if find_spec(name) is None]:
         raise DetectError(f"Export needs {', '.join(missing)}. Install with: pip install {' '.join(missing)}")
     source = Path(checkpoint).expanduser()
@@ -38,14 +42,14 @@ def export(
     import onnx
     import torch
 
+    from detect.export.check import check
+    from detect.export.graph import trace, with_threshold
     from detect.inference.detector import Detector
-    from detect.inference.onnx_check import check
-    from detect.inference.onnx_graph import trace, with_threshold
 
-    detector = Detector.load(source, overrides={**(overrides or {}), "device": "cpu"})
+    detector = Detector.load(source, overrides={**(overrides or {}), "device": "cpu"}, **own_parts)
     network, postprocess = detector.network, detector.postprocess_at(score_threshold)
     try:
-        traced = trace(network, postprocess, nms)
+        traced = trace(network, postprocess, nms, padded=detector.resize.pad)
     except torch.onnx.OnnxExporterError as error:
         reason = str(error.__cause__ or error).strip().partition("\n")[0][:300]
         raise DetectError(f"torch cannot export this checkpoint's network: {reason}") from error
@@ -53,7 +57,7 @@ def export(
         "format_version": FORMAT_VERSION,
         "classes": detector.classes,
         "input_size": network.size,
-        "pad": postprocess.resize.pad,
+        "pad": detector.resize.pad,
         "pixel_range": None if isinstance(detector.pixel_range, str) else detector.pixel_range,
         "nms": nms,
         "score_threshold": postprocess.score_threshold,

@@ -13,22 +13,22 @@ import numpy as np
 
 from detect.config import Overrides
 from detect.device import tune_process, usable_cores
-from detect.engine.run_folder import new_folder
-from detect.engine.stopping import Stopped, StopRequest, catch_stops
 from detect.errors import DetectError
-from detect.folders import walk
-from detect.images import IMAGE_SUFFIXES, OTHER_IMAGE_SUFFIXES, has_more_pages
-from detect.inference.detector import Detector, Prediction
-from detect.inference.inputs import in_batches
+from detect.inference.detector import Detector
 from detect.inference.outputs import JsonList, OutputFolder, drawn_copy
+from detect.inference.prediction import Prediction
 from detect.inference.video import VIDEO_SUFFIXES, Video, write_video
-from detect.overwriting import PREDICTIONS, guard_output
-from detect.terminal import console, track
-from detect.text import counted, first_few, printable
+from detect.loading.inputs import in_batches
+from detect.runs.folder import new_folder
+from detect.utils.folders import walk
+from detect.utils.images import IMAGE_SUFFIXES, OTHER_IMAGE_SUFFIXES, has_more_pages
+from detect.utils.overwriting import PREDICTIONS, guard_output
+from detect.utils.stopping import Stopped, StopRequest, catch_stops
+from detect.utils.terminal import console, track
+from detect.utils.text import counted, first_few, printable
 
 _PAGED_SUFFIXES = (".tif", ".tiff", ".gif", ".webp", ".avif")
 _KEPT_FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".jfif": "JPEG", ".png": "PNG", ".webp": "WEBP"}  # the rest: PNG
-_WHOLE_VIDEO = 0.9  # of the frames that a file states, which can be an estimate
 
 
 @dataclass
@@ -150,22 +150,17 @@ class _Job:
 
     def videos(self, paths: list[Path]) -> None:
         for path in paths:
+            self.stop.check()
             try:
-                if not path.is_file():
-                    raise DetectError(f"{path}: the video is missing.")
                 video = Video(path)
             except DetectError as error:
                 self._skip(error)
                 continue
-            self.stop.check()
-            before = self.summary.frames
             self._video(video)
-            count = self.summary.frames - before
-            if video.lost:
-                frames = first_few([str(number) for number in video.lost], 10)
-                self._skip(DetectError(f"{path}: {counted(len(video.lost), 'frame')} could not be read: {frames}."))
-            elif count < int(_WHOLE_VIDEO * video.length):
-                self._skip(DetectError(f"{path}: only {count} of its {video.length} frames could be read."))
+            try:
+                video.check_whole()
+            except DetectError as error:
+                self._skip(error)
 
     def _video(self, video: Video) -> None:
         name = self.names[video.path].with_suffix(".mp4")

@@ -2,41 +2,73 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
+from detect import losses
 from detect.build import build_network, build_resize, build_scheme
-from detect.checkpoint import Checkpoint
-from detect.config import DEFAULT_RECIPE, Config, Overrides, dotted_keys, load_config
-from detect.config.load import config_layers, merge_layers
+from detect.config import Config, Overrides, ValueLayer, dotted_keys, load_config
+from detect.config.anchor_fit import better_anchors, object_shapes, reach
+from detect.config.load import config_layers, keys_set_by_user, merge_layers
 from detect.config.schema import DataConfig
-from detect.data.anchor_fit import better_anchors, object_shapes, reach
+from detect.config.unused_keys import unused_key_notes
 from detect.data.dataset import Dataset
 from detect.data.download import download_voc
 from detect.data.shapes import generate_shapes
-from detect.data.table import AnnotationTable
-from detect.engine.schedule import default_epochs
 from detect.errors import DetectError
 from detect.modeling.network import Network
 from detect.modeling.transfer import transfer_weights
-from detect.terminal import console
+from detect.optim.schedule import default_epochs
+from detect.runs.checkpoint import Checkpoint
+from detect.structures.table import AnnotationTable
+from detect.user_parts import UserParts
+from detect.utils.terminal import console
 
-_ARCHITECTURE = ("backbone", "neck", "head", "channels", "tower_depth")
+_ARCHITECTURE = {"backbone", "neck", "head", "channels", "tower_depth"}
+_CLASSIFICATION_OF = {
+    losses.SigmoidFocalLoss: "sigmoid_focal",
+    losses.QualityFocalLoss: "quality_focal",
+    losses.SoftmaxCrossEntropyLoss: "softmax_ce",
+    losses.SoftmaxFocalLoss: "softmax_focal",
+}
 
 
-def training_config(cfg: str | Path | None, overrides: Overrides | None) -> Config:
-    """The config of a new run. With model.init, the architecture, anchors and their matcher are that checkpoint's."""
-    layers = config_layers(cfg or DEFAULT_RECIPE, overrides)
+def training_config(
+    cfg: str | Path | None, overrides: Overrides | None, parts: UserParts
+) -> tuple[Config, Checkpoint | None, list[str]]:
+    """A new run's config, the checkpoint that model.init names, and a line for each key that has no effect."""
+    layers = config_layers(cfg, overrides)
+    user_keys = keys_set_by_user(layers)
     config = merge_layers(layers)
-    if config.model.init is None:
-        return config
-    source = load_config(stored=[(str(config.model.init), Checkpoint.load(config.model.init).config)])
-    inherited = {
+    parts.require(config.user_parts, allow_others=True)
+    init = Checkpoint.load(config.model.init) if config.model.init else None
+    if init:
+        # What it settles stands just under the layer that names it, so that any key given beside model.init wins.
+        place = max(index for index, (_, values) in enumerate(layers) if "model.init" in dotted_keys(values))
+        layers.insert(place, _inherited_from(init, str(config.model.init)))
+    config = merge_layers([*layers, ("The parts passed from Python", _implied_by(parts, user_keys))])
+    return config, init, unused_key_notes(config, user_keys)
+
+
+def _inherited_from(init: Checkpoint, name: str) -> ValueLayer:
+    source = load_config(stored=[(name, init.config)])
+    return name, {
         "matcher.kind": source.matcher.kind,
-        "model": source.model.model_dump(include=set(_ARCHITECTURE)),
+        "model": source.model.model_dump(include=_ARCHITECTURE),
         "anchors": source.anchors.model_dump(exclude={"fit"}),
     }
-    # They stand just under the layer that names the checkpoint, so that any key given beside model.init wins.
-    place = max(index for index, (_, values) in enumerate(layers) if "model.init" in dotted_keys(values))
-    return merge_layers([*layers[:place], (str(config.model.init), inherited), *layers[place:]])
+
+
+def _implied_by(parts: UserParts, user_keys: list[str]) -> dict[str, Any]:
+    values: dict[str, Any] = {"user_parts": parts.names()}
+    for kind, classification in _CLASSIFICATION_OF.items():
+        if isinstance(parts.class_loss, kind):  # It needs that scheme's outputs.
+            values["loss.classification"] = classification
+    if parts.backbone is not None:  # Nothing says which of its layers are trained already.
+        unfrozen = {"train.freeze_to_stride": 0, "train.freeze_depthwise": False}
+        values |= {key: value for key, value in unfrozen.items() if key not in user_keys}
+    if parts.train_data is not None:
+        values |= {"data.root": None, "data.train": [], "data.val": [], "data.if_missing": "error"}
+    return values
 
 
 def obtain_data(data: DataConfig) -> None:
@@ -50,49 +82,47 @@ def obtain_data(data: DataConfig) -> None:
 
 def resolve(config: Config, data: Dataset) -> Config:
     """Settle all that depends on the data or the current folder, so that the stored config repeats the run."""
-    config = _settle_anchors(config, data.train.for_training())
-    config = config.replace(
-        "eval",
-        max_detections=max(table.detection_limit(config.eval.max_detections) for table in (data.train, data.val)),
-    )
+    root = config.data.root and config.data.root.absolute()
+    config = config.replace("data", root=root, pixel_range=data.pixel_range)
+    files = {key: path.absolute() for key in ("init", "backbone_weights") if (path := getattr(config.model, key))}
+    config = config.replace("model", **files)
+
+    most_objects = max(table.detection_limit(config.eval.max_detections) for table in (data.train, data.val))
+    config = config.replace("eval", max_detections=most_objects)
     if config.train.epochs is None and config.train.minutes is None:
         config = config.replace("train", epochs=default_epochs(math.ceil(len(data.train) / config.train.batch_size)))
-    files = {key: path.absolute() for key in ("init", "backbone_weights") if (path := getattr(config.model, key))}
-    return config.replace("model", **files).replace(
-        "data", root=config.data.folder.absolute(), pixel_range=data.pixel_range
-    )
+    return _settle_anchors(config, data.trainable)
 
 
 def _settle_anchors(config: Config, table: AnnotationTable) -> Config:
-    size, iou = config.data.size, config.matcher.least_iou
+    size, iou = config.data.size, config.matcher.positive_iou
     anchors = config.anchors.in_pixels(size)
-    objects = object_shapes(table, build_resize(config))
+    objects = object_shapes(table, build_resize(config).content)
     if not len(objects):
         raise DetectError("The training images have no boxes to learn from. `detect check` says what was read.")
-    note = f"Anchors reach {reach(objects, anchors.shapes(size), iou):.0%} of the training objects."
-    if anchors.fit and (fitted := better_anchors(objects, anchors, size, iou)):
-        anchors, reached = fitted, reach(objects, fitted.shapes(size), iou)
-        note += f" Fitted to them (sizes {fitted.sizes}, ratios {fitted.ratios}), they reach {reached:.0%}."
-    if iou:
+    if config.matcher.kind == "iou":  # ATSS reaches every object with any anchors.
+        note = f"Anchors reach {reach(objects, anchors.shapes(size), iou):.0%} of the training objects."
+        if anchors.fit and (fitted := better_anchors(objects, anchors, size, iou)):
+            anchors, reached = fitted, reach(objects, fitted.shapes(size), iou)
+            note += f" Fitted to them (sizes {fitted.sizes}, ratios {fitted.ratios}), they reach {reached:.0%}."
         console.print(note)
     return config.model_copy(update={"anchors": anchors.model_copy(update={"fit": False})})
 
 
-def starting_network(config: Config, classes: tuple[str, ...]) -> Network:
-    """A new run's network: from model.init if it is set, or else from the backbone's own weights."""
-    path = config.model.init
-    network = build_network(config, classes, pretrained=path is None)
-    if path is not None:
-        source = Checkpoint.load(path)
-        scheme = build_scheme(load_config(stored=[(str(path), source.config)]), source.classes)
-        try:
-            kept = transfer_weights(network, source.model, scheme)
-        except ValueError as error:
-            raise DetectError(
-                f"model.init {path} has another architecture than this run: {error}.\n"
-                "Leave the model and anchors keys out, and they are taken from it."
-            ) from error
-        console.print(
-            f"Starting from {path}, with its architecture. {len(kept)} of {len(classes)} classes keep their weights."
-        )
+def starting_network(config: Config, classes: tuple[str, ...], parts: UserParts, init: Checkpoint | None) -> Network:
+    """A new run's network: from the checkpoint `init` if there is one, or else from the backbone's own weights."""
+    network, path = build_network(config, classes, parts, pretrained=init is None), config.model.init
+    if init is None:
+        return network
+    scheme = build_scheme(load_config(stored=[(str(path), init.config)]), init.classes)
+    try:
+        kept = transfer_weights(network, init.model, scheme)
+    except ValueError as error:
+        raise DetectError(
+            f"model.init {path} has another architecture than this run: {error}.\n"
+            "Leave the model and anchors keys out, and they are taken from it."
+        ) from error
+    console.print(
+        f"Starting from {path}, with its architecture. {len(kept)} of {len(classes)} classes keep their weights."
+    )
     return network

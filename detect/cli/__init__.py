@@ -12,7 +12,7 @@ from importlib import import_module
 
 from detect import __version__
 from detect.errors import DetectError
-from detect.text import printable_lines
+from detect.utils.text import printable_lines
 
 COMMANDS = {
     "train": "train a detector, or resume a run",

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from detect.cli import add_config_arguments
 from detect.cli.predict import user_path
-from detect.text import printable
+from detect.utils.text import printable
 
 if TYPE_CHECKING:
     from detect.api.check import CheckResult
@@ -34,9 +34,9 @@ def run(args: argparse.Namespace) -> None:
     from detect.api.check import check, save_faults, with_contact_sheet
     from detect.config import load_config, parse_overrides
     from detect.data.problems import UnreadableData
-    from detect.files import write_json
-    from detect.overwriting import FINDINGS, PROBLEMS, guard_output
-    from detect.terminal import console
+    from detect.utils.files import write_json
+    from detect.utils.overwriting import FINDINGS, PROBLEMS, guard_output
+    from detect.utils.terminal import console
 
     overrides = parse_overrides(args.overrides)
     if args.json:
@@ -76,7 +76,7 @@ def _print(result: CheckResult) -> None:
 
     from detect.api.check import PERCENTILES
     from detect.data.problems import SHOWN_OF_A_KIND
-    from detect.terminal import console
+    from detect.utils.terminal import console
 
     say = console.print
 
@@ -90,7 +90,7 @@ def _print(result: CheckResult) -> None:
         console.print(table, soft_wrap=False)
 
     dataset, splits = result.dataset, result.splits
-    for line in dataset.overview():
+    for line in [*result.notes, *dataset.overview()]:
         say(line)
     columns = [(split, what) for split in splits for what in ("images", "boxes")]
     rows = []
@@ -106,8 +106,8 @@ def _print(result: CheckResult) -> None:
 
     config = result.config
     width, height = config.data.size
-    iou, fit = config.matcher.least_iou, "" if config.anchors.fit else " Set anchors.fit=true to use them."
-    if iou:
+    iou, fit = config.matcher.positive_iou, "" if config.anchors.fit else " Set anchors.fit=true to use them."
+    if config.matcher.kind == "iou":
         say(f"\nAt {width}x{height} the anchors reach {result.reach:.1%} of the training objects (IoU {iou}).")
     if result.fitted_reach is not None:
         say(f"Anchors fitted to these boxes reach {result.fitted_reach:.1%}.{fit}")

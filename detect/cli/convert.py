@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from detect.api.convert import convert
-    from detect.terminal import console
+    from detect.utils.terminal import console
 
     convert(args.out, args.weights)
     console.print(f"Wrote {args.out}. Predict with it, or fine-tune from it with model.init.")

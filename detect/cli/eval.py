@@ -24,8 +24,8 @@ def run(args: argparse.Namespace) -> None:
     from detect.api.evaluate import evaluate
     from detect.cli.scores import print_scores
     from detect.config import parse_overrides
-    from detect.files import write_json
-    from detect.overwriting import SCORES, guard_output
+    from detect.utils.files import write_json
+    from detect.utils.overwriting import SCORES, guard_output
 
     overrides = parse_overrides(args.overrides)
     if args.json:

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from detect.api.export import export
     from detect.config import parse_overrides
-    from detect.terminal import console
+    from detect.utils.terminal import console
 
     overrides = parse_overrides(args.overrides)
     with console.status("Exporting and checking"):

@@ -9,16 +9,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from detect.config import DEFAULT_RECIPE, load_config
     from detect.config.schema import describe_keys
-    from detect.terminal import console
+    from detect.utils.terminal import console
 
-    without_recipe = describe_keys(load_config(DEFAULT_RECIPE))
     for key, (default, text) in describe_keys().items():
         if key.startswith(args.prefix):
-            other = without_recipe[key][0]
-            note = "" if other == default else f"  (with no --cfg: {_as_typed(other)})"
-            console.print(f"{key}={_as_typed(default)}{note}\n    {text}")
+            console.print(f"{key}={_as_typed(default)}\n    {text}")
 
 
 def _as_typed(value: object) -> str:

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from detect.errors import DetectError
-from detect.text import counted, first_few
+from detect.utils.text import counted, first_few
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
         raise DetectError(f"There is no {inputs[0]}{', nor any of the other inputs' * (len(inputs) > 1)}.")
 
     from detect.api.predict import describe_passed_over, predict_files
-    from detect.terminal import console
+    from detect.utils.terminal import console
 
     done = predict_files(
         args.checkpoint,

@@ -14,9 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from detect.overwriting import REPORT
     from detect.report.page import write_report
-    from detect.terminal import console
+    from detect.utils.overwriting import REPORT
+    from detect.utils.terminal import console
 
     folders = [folder.expanduser() for folder in args.folders]
     out = args.out.expanduser() if args.out else folders[0] / REPORT if len(folders) == 1 else Path("comparison.html")

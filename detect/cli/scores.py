@@ -6,8 +6,8 @@ from rich import box
 from rich.table import Column, Table
 from rich.text import Text
 
-from detect.terminal import console
-from detect.text import counted, printable
+from detect.utils.terminal import console
+from detect.utils.text import counted, printable
 
 _METRICS = {"voc07": "11-point, IoU 0.5", "voc12": "all-point, IoU 0.5", "coco": "IoU 0.5 to 0.95"}
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from detect.cli import add_config_arguments
 from detect.errors import DetectError
-from detect.text import counted
+from detect.user_parts import UserParts
+from detect.utils.text import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,11 +23,14 @@ def run(args: argparse.Namespace) -> None:
     if args.resume and args.cfg:
         raise DetectError("A resumed run keeps its own config: give --resume or --cfg, not both.")
     if not args.resume:
-        _ = load_config(args.cfg, overrides).data.folder  # a slip is reported before torch takes seconds to load
+        config = load_config(args.cfg, overrides)  # a slip is reported before torch takes seconds to load
+        UserParts().require(config.user_parts)
+        _ = config.data.folder
 
-    from detect.api.train import resume, train
+    from detect.api.resume import resume
+    from detect.api.train import train
     from detect.cli.scores import print_scores
-    from detect.terminal import console
+    from detect.utils.terminal import console
 
     result = resume(args.resume, overrides) if args.resume else train(args.cfg, overrides)
     if os.environ.get("RANK", "0") == "0":

@@ -1,7 +1,6 @@
 """Settings: the typed schema, and reading it from recipes and overrides."""
 
 from detect.config.load import Overrides, ValueLayer, dotted_keys, load_config, parse_overrides
-from detect.config.recipes import DEFAULT_RECIPE
 from detect.config.schema import Config
 
-__all__ = ["DEFAULT_RECIPE", "Config", "Overrides", "ValueLayer", "dotted_keys", "load_config", "parse_overrides"]
+__all__ = ["Config", "Overrides", "ValueLayer", "dotted_keys", "load_config", "parse_overrides"]

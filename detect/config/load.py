@@ -8,14 +8,16 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from detect.config.recipes import parse_yaml, read_recipe
+from detect.config.migration import is_stored_config
+from detect.config.recipes import SHIPPED, parse_yaml, read_recipe
 from detect.config.schema import SECTIONS, Config, describe_keys
 from detect.errors import DetectError, suggest
 
 Overrides = Mapping[str, Any]
 ValueLayer = tuple[str, Overrides]  # (where the values came from, the values)
 
-_KEYS = list(describe_keys())
+_DEFAULTS = {key: default for key, (default, _) in describe_keys().items()}
+_KEYS = list(_DEFAULTS)
 _WEIGHTS = "loss.class_weights"
 _OVERRIDE = "Override"
 
@@ -57,7 +59,7 @@ def merge_layers(layers: Sequence[ValueLayer]) -> Config:
     values: dict[str, Any] = {}
     origins: dict[str, str] = {}
     for origin, layer in layers:
-        given, kind_before = set(), values.get("anchors.kind", Config().anchors.kind)
+        given, before = set(), _DEFAULTS | values
         for key, value in _dotted(layer, origin):
             if key in given and origin != _OVERRIDE:
                 raise DetectError(f"{origin}: the key {key!r} is repeated.")
@@ -69,9 +71,15 @@ def merge_layers(layers: Sequence[ValueLayer]) -> Config:
             values[key], origins[key] = value, origin
         if "data.root" in given:
             _follow_root(values, given)
-        if values.get("anchors.kind", kind_before) != kind_before:
-            _follow_anchor_kind(values, given, kind_before)
+        for key in _outdated_keys(before, _DEFAULTS | values) - given:
+            values.pop(key, None)
     return _validate(values, origins)
+
+
+def keys_set_by_user(layers: Sequence[ValueLayer]) -> list[str]:
+    """The dotted keys of the layers that the user wrote: not shipped recipes, nor a run's config.yaml."""
+    own = [layer for origin, layer in layers if Path(origin).parent != SHIPPED and not is_stored_config(layer)]
+    return [key for layer in own for key in dotted_keys(layer)]
 
 
 def dotted_keys(overrides: Overrides | None) -> dict[str, Any]:
@@ -110,13 +118,17 @@ def _follow_root(values: dict[str, Any], given: set[str]) -> None:
             values.pop(key, None)
 
 
-def _follow_anchor_kind(values: dict[str, Any], given: set[str], kind_before: Any) -> None:
-    """Forget the shapes that earlier layers gave for another kind of anchor, or the new kind would be only a name."""
-    names = ["ratios", "scales", "per_cell", "variances"]
-    if "ssd" in (kind_before, values["anchors.kind"]):  # Its sizes are not one for each level.
-        names += ["sizes", "reference_size", "strides"]
-    for key in {f"anchors.{name}" for name in names} - given:
-        values.pop(key, None)
+def _outdated_keys(before: dict[str, Any], after: dict[str, Any]) -> set[str]:
+    """The keys whose earlier values were meant for another kind of anchor, or for another optimiser."""
+    outdated = set()
+    kinds = [before["anchors.kind"], after["anchors.kind"]]
+    if kinds[0] != kinds[1]:
+        outdated |= {"anchors.ratios", "anchors.scales", "anchors.per_cell", "anchors.variances"}
+        if "ssd" in kinds:  # Its sizes are not one for each level.
+            outdated |= {"anchors.sizes", "anchors.reference_size", "anchors.strides"}
+    if before["train.optimizer"] != after["train.optimizer"]:
+        outdated |= {"train.lr", "train.backbone_lr_scale", "train.weight_decay"}
+    return outdated
 
 
 def _validate(values: dict[str, Any], origins: dict[str, str]) -> Config:

@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 
+from detect.config.migration import migrated
 from detect.errors import DetectError, suggest
 
 MAX_BYTES = 1_000_000
@@ -14,7 +15,6 @@ MAX_ALIASES = 20
 # A wheel holds the recipes inside the package; a checkout, beside it.
 _PACKAGE = Path(__file__).resolve().parents[1]
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-DEFAULT_RECIPE = SHIPPED / "default.yaml"  # for a job that names none
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -81,6 +81,10 @@ def read_recipe(name: str | Path) -> list[tuple[str, dict[str, Any]]]:
         values = parse_yaml(path.read_bytes(), str(path)) or {}
         if not isinstance(values, dict):
             raise DetectError(f"{path} must hold 'key: value' lines.")
+        try:
+            values = migrated(values)
+        except ValueError as error:
+            raise DetectError(f"{path} {error}. Upgrade detect to open it.") from None
         parent = values.pop("extends", None)
         chain[path] = values
         if parent is None:

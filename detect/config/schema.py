@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from detect.anchor_shapes import Shapes, retinanet_shapes, ssd_shapes
 from detect.errors import DetectError
-from detect.pixels import PixelRange
+from detect.structures.anchor_shapes import Shapes, retinanet_shapes, ssd_shapes
+from detect.utils.pixels import PixelRange
 
 
 def _as_list(value: Any) -> list[str]:
@@ -84,6 +84,11 @@ class DataConfig(Section):
         return "per_image" if self.pixel_range == "auto" else self.pixel_range
 
     @property
+    def resize_options(self) -> dict[str, Any]:
+        """The keys that say how an image becomes the network's input, as `Resize` takes them."""
+        return {"size": self.size, "pad": self.resize == "pad", "pixel_range": self.settled_pixel_range}
+
+    @property
     def folder(self) -> Path:
         """The root, for a job that cannot do without one."""
         if self.root is None:
@@ -132,11 +137,17 @@ class ModelConfig(Section):
 
 
 def _by_kind(retinanet: Any, **others: Any) -> Any:
+    """A default that follows anchors.kind."""
     return Field(default_factory=lambda keys: others.get(keys.get("kind", ""), retinanet))
 
 
+def _by_optimizer(muon: Any, **others: Any) -> Any:
+    """A default that follows train.optimizer."""
+    return Field(default_factory=lambda keys: others.get(keys.get("optimizer", ""), muon))
+
+
 class AnchorConfig(Section):
-    kind: Literal["retinanet", "ssd", "single"] = "retinanet"
+    kind: Literal["retinanet", "ssd", "single"] = "single"
     """Whose anchors; single is one square a cell, for matcher.kind=atss. It sets the defaults of the next keys."""
     sizes: Positives = _by_kind(
         [32.0, 64.0, 128.0, 256.0, 512.0],
@@ -190,17 +201,12 @@ class AnchorConfig(Section):
 
 
 class MatcherConfig(Section):
-    kind: Literal["iou", "atss"] = "iou"
+    kind: Literal["iou", "atss"] = "atss"
     """Fixed IoU thresholds, or one for each object from its nearest anchors, which works with one anchor a cell."""
     background_iou: Share = 0.4
     """iou: an anchor that overlaps every object less than this is background."""
     positive_iou: Annotated[float, Field(gt=0, le=1)] = 0.5
     """iou: an anchor that overlaps an object this much learns it. Between the two, it is ignored."""
-
-    @property
-    def least_iou(self) -> float:
-        """The overlap at which an object is within the anchors' reach. ATSS reaches every object."""
-        return self.positive_iou if self.kind == "iou" else 0.0
 
     @model_validator(mode="after")
     def _in_order(self) -> "MatcherConfig":
@@ -210,9 +216,9 @@ class MatcherConfig(Section):
 
 
 class LossConfig(Section):
-    classification: Literal["sigmoid_focal", "quality_focal", "softmax_ce", "softmax_focal"] = "sigmoid_focal"
+    classification: Literal["sigmoid_focal", "quality_focal", "softmax_ce", "softmax_focal"] = "quality_focal"
     """The scheme: sigmoid_focal and quality_focal have one output a class, softmax one more for background."""
-    box: Literal["log_cosh", "xtanh", "xsigmoid", "smooth_l1", "l1", "mse", "giou", "diou", "ciou"] = "log_cosh"
+    box: Literal["log_cosh", "xtanh", "xsigmoid", "smooth_l1", "l1", "mse", "giou", "diou", "ciou"] = "giou"
     """The box loss."""
     gamma: NonNegative = 2.0
     """Focal losses: how strongly easy examples are played down."""
@@ -222,7 +228,7 @@ class LossConfig(Section):
     """softmax_ce: hard negatives kept for each positive. null keeps all."""
     class_weights: dict[str, NonNegative] = {}
     """Weights by class name, such as {cat: 2}. Other classes weigh 1."""
-    box_weight: NonNegative = 1.0
+    box_weight: NonNegative = 1.5
     """The box loss's weight beside the classification loss."""
     box_beta: Positive | None = None
     """The error at which log_cosh, xtanh, xsigmoid and smooth_l1 bend. null: 0.11 / anchors.variances[0]."""
@@ -237,25 +243,25 @@ class TrainConfig(Section):
     """Images in one optimiser step, over all processes."""
     accumulate: Count = 1
     """Split each step into this many parts: the same step in less memory."""
-    optimizer: Literal["adamw", "muon", "sgd"] = "adamw"
+    optimizer: Literal["adamw", "muon", "sgd"] = "muon"
     """The optimiser. muon is Muon for the neck and the towers, and AdamW for the rest."""
-    lr: Positive = 1e-3
-    """The peak learning rate."""
-    backbone_lr_scale: Positive = 0.1
-    """A pretrained backbone's rate, as a share of lr. An untrained one learns at the full rate."""
+    lr: Positive = _by_optimizer(5e-3, adamw=1e-3, sgd=1e-2)
+    """The peak learning rate. The default is 0.005 with muon, 0.001 with adamw and 0.01 with sgd."""
+    backbone_lr_scale: Positive = _by_optimizer(0.04, adamw=0.1, sgd=0.1)
+    """A pretrained backbone's rate, as a share of lr: 0.04 with muon, or else 0.1. An untrained one gets it all."""
     freeze_to_stride: Annotated[int, Field(ge=0, le=32)] = 4
     """Freeze a pretrained backbone's layers as far as this stride; they cost the most time. 0: none. 32: all."""
-    freeze_depthwise: bool = False
+    freeze_depthwise: bool = True
     """Freeze a pretrained backbone's depthwise filters. On a CPU they are few weights and much of the time."""
-    start_scale: Annotated[float, Field(ge=0.25, le=1)] = 1.0
+    start_scale: Annotated[float, Field(ge=0.25, le=1)] = 0.5
     """Start on images this share of data.image_size a side, and grow them over three quarters of the run."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     """SGD's momentum, or Adam's first beta."""
-    weight_decay: NonNegative = 0.05
-    """Weight decay. Biases and normalisation layers are spared."""
+    weight_decay: NonNegative = _by_optimizer(0.05, sgd=1e-4)
+    """Weight decay; with sgd the default is 0.0001. Biases and normalisation layers are spared."""
     warmup_steps: Annotated[int, Field(ge=0)] = 100
     """Steps over which the rate rises from zero; never more than a tenth of the run."""
-    schedule: Literal["cosine", "trapezoid", "step"] = "cosine"
+    schedule: Literal["cosine", "trapezoid", "step"] = "trapezoid"
     """How the rate falls. trapezoid holds it for half the run, then takes it straight to zero."""
     decay_at: list[Share] = [2 / 3, 8 / 9]
     """step: the shares of the run at which the rate is divided by ten."""
@@ -301,6 +307,8 @@ class Config(Section):
     """cpu, cuda, cuda:N or mps. auto: the best that is there."""
     output: UserPath | None = None
     """The run folder. null: runs/RECIPE, numbered if that is taken."""
+    user_parts: list[str] = []
+    """The parts that the run was passed from Python, such as box_loss. A run sets this itself."""
     data: DataConfig = DataConfig()
     augment: AugmentConfig = AugmentConfig()
     model: ModelConfig = ModelConfig()

@@ -3,8 +3,8 @@
 from detect.data.formats.unread import unread_format
 from detect.data.layout import looks_like_labels
 from detect.data.sources import SourceReader
-from detect.data.tree import split_suffix, stem_of
-from detect.images import IMAGE_SUFFIXES, OTHER_IMAGE_SUFFIXES
+from detect.utils.images import IMAGE_SUFFIXES, OTHER_IMAGE_SUFFIXES
+from detect.utils.paths import split_suffix, stem_of
 
 _LABEL_SUFFIXES = (".xml", ".txt", ".json", ".csv")
 

@@ -1,22 +1,16 @@
 """One list of classes for a whole data set, matched by name across files and formats."""
 
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from detect.data.limits import MAX_CLASSES
 from detect.data.problems import Findings
-from detect.data.table import AnnotationTable
 from detect.errors import DetectError
-from detect.text import printable
-
-
-def class_key(name: str) -> str:
-    """What two spellings of one class have in common: all but case, spacing and Unicode composition."""
-    return _tidy(name).casefold()
+from detect.structures.table import AnnotationTable
+from detect.utils.limits import MAX_CLASSES
+from detect.utils.text import class_key, tidy_name
 
 
 def is_placeholder(name: str) -> bool:
@@ -28,9 +22,9 @@ def merged_classes(tables: Sequence[AnnotationTable], findings: Findings) -> tup
     """Every class once, under its commonest spelling, sorted by name."""
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for table in tables:
-        for name, boxes in zip(table.classes, class_counts(table).tolist(), strict=True):
+        for name, boxes in zip(table.classes, table.class_counts().tolist(), strict=True):
             if boxes or not is_placeholder(name):
-                spellings[class_key(name)][_tidy(name)] += boxes
+                spellings[class_key(name)][tidy_name(name)] += boxes
     if "" in spellings:
         raise DetectError(f"Some boxes in {findings.root} have a class with an empty name.")
     if len(spellings) > MAX_CLASSES:
@@ -55,17 +49,7 @@ def with_classes(table: AnnotationTable, classes: Sequence[str]) -> AnnotationTa
     moves = np.array([places.get(class_key(name), -1) for name in table.classes], np.int64)
     ids: list[int | str | None] = [None] * len(classes) if table.category_ids else []
     if ids:
-        for old in np.argsort(class_counts(table), kind="stable"):  # Of merged categories, the commonest gives its id.
+        for old in np.argsort(table.class_counts(), kind="stable"):  # Of merged categories, the commonest gives its id.
             if moves[old] >= 0:
                 ids[moves[old]] = table.category_ids[old]
     return replace(table, classes=tuple(classes), labels=moves[table.labels], category_ids=tuple(ids))
-
-
-def class_counts(table: AnnotationTable) -> np.ndarray:
-    """[C] boxes of each class."""
-    return np.bincount(table.labels, minlength=len(table.classes))
-
-
-def _tidy(name: str) -> str:
-    words = unicodedata.normalize("NFC", name).split()
-    return printable(" ".join(words).replace("\0", "").strip())

@@ -10,8 +10,8 @@ from urllib.request import urlopen
 from torchvision.datasets.voc import DATASET_YEAR_DICT
 
 from detect.errors import DetectError
-from detect.files import written_aside
-from detect.terminal import console, track
+from detect.utils.files import written_aside
+from detect.utils.terminal import console, track
 
 _BLOCK = 2**20
 _TIMEOUT_SECONDS = 30

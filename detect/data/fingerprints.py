@@ -10,10 +10,11 @@ import numpy as np
 from PIL import Image
 
 from detect.data.problems import Findings
-from detect.data.table import AnnotationTable
 from detect.errors import DetectError
-from detect.images import decode
-from detect.terminal import track
+from detect.structures.table import AnnotationTable
+from detect.utils.images import decode
+from detect.utils.pixels import to_rgb8
+from detect.utils.terminal import track
 
 THUMBNAIL_SIDE = 32
 _IMAGES_A_TASK = 32
@@ -60,35 +61,36 @@ class ImageSurvey:
 
     def _look(self, table: AnnotationTable) -> list[_Seen | DetectError]:
         paths = table.paths.tolist()
-        new = [path for path in paths if path not in self._seen]
+        new = [index for index, path in enumerate(paths) if path not in self._seen]
         tasks = [new[start : start + _IMAGES_A_TASK] for start in range(0, len(new), _IMAGES_A_TASK)]
         pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
         try:
-            results = pool.map(lambda task: [_look_at(path) for path in task], tasks)
+            results = pool.map(lambda task: [_look_at(table, index) for index in task], tasks)
             if len(new) >= _IMAGES_WORTH_A_BAR:
                 results = track(results, "reading images", len(tasks))
             for task, seen in zip(tasks, results, strict=True):
-                self._seen.update(zip(task, seen, strict=True))
+                self._seen.update(zip((paths[index] for index in task), seen, strict=True))
         finally:
             pool.shutdown(cancel_futures=True)  # so that Ctrl-C does not wait for the rest
-        for path in new:
+        for path in (paths[index] for index in new):
             for kind in getattr(self._seen[path], "flaws", ()):
                 self.findings.count(kind, [path])
         return [self._seen[path] for path in paths]
 
 
-def _look_at(path: str) -> _Seen | DetectError:
+def _look_at(table: AnnotationTable, index: int) -> _Seen | DetectError:
     try:
-        decoded = decode(path, at_least=(THUMBNAIL_SIDE, THUMBNAIL_SIDE))
-        digest = hashlib.sha256(Path(path).read_bytes()).digest()
+        image = table.image(index)
+        decoded = decode(image, at_least=(THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+        digest = hashlib.sha256(image.read_bytes() if isinstance(image, Path) else image.tobytes()).digest()
     except DetectError as error:
         return error.with_traceback(None)
     except OSError as error:
-        return DetectError(f"{path}: {error.strerror}.")
+        return DetectError(f"{table.paths[index]}: {error.strerror}.")
     pixels, value_range = decoded.pixels, None
     if pixels.dtype != np.uint8:
         pixels, value_range = _stretched(pixels)
-    grey = Image.fromarray(np.ascontiguousarray(pixels)).convert("L")
+    grey = Image.fromarray(to_rgb8(pixels)).convert("L")
     thumbnail = grey.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.HAMMING, reducing_gap=3)
     flaws = tuple(kind for kind in ("extra_bands", "extra_pages") if getattr(decoded, kind))
     return _Seen(int.from_bytes(digest[:8], "little"), thumbnail.tobytes(), value_range, flaws)

@@ -10,10 +10,11 @@ from detect.data.classes import extended, merged_classes, with_classes
 from detect.data.layout import FORMATS, Layout, find_layout
 from detect.data.problems import Findings
 from detect.data.sources import SourceReader
-from detect.data.table import AnnotationTable, concatenate
-from detect.data.tree import Tree, normal
+from detect.data.tree import Tree
 from detect.errors import DetectError, suggest
-from detect.text import first_few
+from detect.structures.table import AnnotationTable, concatenate
+from detect.utils.paths import normal
+from detect.utils.text import first_few
 
 
 @dataclass
@@ -75,6 +76,16 @@ def read_splits(reader: SourceReader, train_names: Sequence[str], val_names: Seq
         _require_boxes(splits.val, "validation", val_sources, findings)
         _resolve_overlap(splits, bool(named_train), bool(named_val), layout.train_is_rest)
     return splits
+
+
+def splits_from_items(train: AnnotationTable, val: AnnotationTable | None, findings: Findings) -> Splits:
+    """Splits of which one or both were passed from Python, under one list of classes."""
+    findings.stop_on_faults()
+    tables = [train] if val is None else [train, val]
+    classes = merged_classes(tables, findings)
+    for table, role in zip(tables, ("training", "validation"), strict=False):
+        _require_boxes(table, role, [findings.root], findings)
+    return Splits(with_classes(train, classes), None if val is None else with_classes(val, classes), None)
 
 
 def read_validation(

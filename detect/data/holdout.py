@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from detect.data.look_alikes import in_natural_order
-from detect.data.table import AnnotationTable
-from detect.data.tree import stem_of
+from detect.structures.table import AnnotationTable
+from detect.utils.paths import stem_of
 
 VAL_SHARE = 0.2
 MAX_VAL_IMAGES = 5000

@@ -10,12 +10,13 @@ from typing import Any
 from detect.data.formats import yolo
 from detect.data.formats.unread import unread_format
 from detect.data.formats.yolo_description import DESCRIPTION_SUFFIXES, descriptions
-from detect.data.limits import read_head
 from detect.data.problems import Findings
 from detect.data.splits import split_named_by, split_word
-from detect.data.tree import Tree, counterparts, locate, pair_folder, split_suffix, stem_of
+from detect.data.tree import Tree, counterparts, locate, pair_folder
 from detect.errors import DetectError
-from detect.images import IMAGE_SUFFIXES, OTHER_IMAGE_SUFFIXES
+from detect.utils.images import IMAGE_SUFFIXES, OTHER_IMAGE_SUFFIXES
+from detect.utils.limits import read_head
+from detect.utils.paths import split_suffix, stem_of
 
 FORMATS = {"voc": "Pascal VOC XML", "coco": "COCO JSON", "yolo": "YOLO text"}
 LABEL_SUFFIXES = {"voc": ".xml", "yolo": ".txt"}

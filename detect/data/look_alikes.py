@@ -13,8 +13,8 @@ import numpy as np
 
 from detect.data.fingerprints import THUMBNAIL_SIDE as SIDE
 from detect.data.fingerprints import Fingerprints
-from detect.data.table import AnnotationTable
-from detect.data.tree import stem_of
+from detect.structures.table import AnnotationTable
+from detect.utils.paths import stem_of
 
 # Each of these is a correlation of fine detail between two aligned thumbnails.
 SAME_SCENE = 0.55

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from detect.data.table import AnnotationTable
-from detect.images import decode
-from detect.pixels import PixelRange, usual_white
+from detect.structures.table import AnnotationTable
+from detect.utils.images import decode
+from detect.utils.pixels import PixelRange, usual_white
 
 _IMAGES, _VALUES_AN_IMAGE, _BOXES_AN_IMAGE = 100, 10_000, 20
 _NO_DATA = -9999  # Maps mark missing values with this or less.
@@ -21,7 +21,7 @@ def settle_pixel_range(table: AnnotationTable, deep_images: Sequence[int]) -> Pi
     random = np.random.default_rng(0)
     everywhere, in_objects, dtype = [], [], np.dtype(np.uint16)
     for index in deep_images[:: len(deep_images) // _IMAGES + 1]:
-        pixels = np.atleast_3d(decode(table.path(index)).pixels)[..., :3]
+        pixels = np.atleast_3d(decode(table.image(index)).pixels)[..., :3]
         dtype = pixels.dtype
         everywhere.append(_sample(pixels, _VALUES_AN_IMAGE, random))
         for left, top, right, bottom in table.boxes[table.rows(index)][:_BOXES_AN_IMAGE].round().astype(int):

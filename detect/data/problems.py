@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from detect.errors import DetectError
-from detect.overwriting import PROBLEMS
-from detect.text import counted, first_few, printable
+from detect.utils.limits import explain_reading
+from detect.utils.overwriting import PROBLEMS
+from detect.utils.text import counted, first_few, printable
 
 KINDS = {
     "unlabelled_image": "Images not labelled yet, left out",
@@ -141,12 +142,8 @@ class Findings:
         """Turn a reader's ValueError or OSError into a fault of that file, and go on."""
         try:
             yield
-        except UnicodeDecodeError:
-            self.fault(f"{path}: not UTF-8 text. Save it as UTF-8.")
-        except OSError as error:
-            self.fault(f"{path}: {error.strerror}.")
-        except ValueError as error:
-            self.fault(f"{path}: {error}")
+        except (OSError, ValueError) as error:
+            self.fault(f"{path}: {explain_reading(error)}")
 
     def take_faults(self) -> list[str]:
         """The faults so far, which then stop nothing."""

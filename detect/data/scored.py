@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from detect.data.classes import extended, with_classes
-from detect.data.dataset import count_flat_images, decodable, keys_of, relative_paths
 from detect.data.fingerprints import ImageSurvey
 from detect.data.given_splits import Splits, open_reader, read_splits, read_validation
+from detect.data.split_checks import count_flat_images, decodable, keys_of, relative_paths
 from detect.data.split_record import SplitRecord
-from detect.data.table import AnnotationTable, concatenate
 from detect.errors import DetectError
-from detect.pixels import PixelRange
-from detect.text import counted
+from detect.structures.table import AnnotationTable, concatenate
+from detect.utils.pixels import PixelRange
+from detect.utils.text import counted
 
 
 @dataclass(frozen=True)

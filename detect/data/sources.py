@@ -11,13 +11,14 @@ from detect.data.formats.labels import Labels, to_table
 from detect.data.formats.voc import listed_pairs, read_voc
 from detect.data.formats.yolo_description import find_description
 from detect.data.layout import LABEL_SUFFIXES, coco_files, find_format
-from detect.data.limits import MAX_LIST_BYTES, read_text
 from detect.data.problems import Findings
-from detect.data.table import AnnotationTable
-from detect.data.tree import LABEL_FOLDERS, Pair, Tree, locate, named, pair_folder, split_suffix, stem_of
+from detect.data.tree import LABEL_FOLDERS, Pair, Tree, locate, named, pair_folder
 from detect.errors import DetectError
-from detect.folders import is_junk
-from detect.images import IMAGE_SUFFIXES
+from detect.structures.table import AnnotationTable
+from detect.utils.folders import is_junk
+from detect.utils.images import IMAGE_SUFFIXES
+from detect.utils.limits import MAX_LIST_BYTES, read_text
+from detect.utils.paths import split_suffix, stem_of
 
 
 class _Source(NamedTuple):

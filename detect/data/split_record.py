@@ -9,8 +9,8 @@ import numpy as np
 
 from detect.data.fingerprints import Fingerprints
 from detect.data.look_alikes import perceptual_hashes
-from detect.data.table import AnnotationTable
-from detect.data.tree import stem_of
+from detect.structures.table import AnnotationTable
+from detect.utils.paths import stem_of
 
 IMAGE_KEY = np.dtype([("digest", "<u8"), ("stem", "<u8"), ("looks", "u1", 32)])
 _MOST_CHANGED_BITS = 24  # of a perceptual hash's 256

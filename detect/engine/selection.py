@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from detect.data.table import AnnotationTable
 from detect.evaluation import Detections, score
+from detect.structures.table import AnnotationTable
 
 _LEARNT_FOR_CERTAIN = 0.1  # An AP50 that chance never reaches.
 _LEAST_AP50 = 0.005

@@ -6,114 +6,111 @@ from typing import Any, NamedTuple
 
 import torch
 from timm.layers import convert_sync_batchnorm
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from detect.build import build_criterion
-from detect.config import Config
-from detect.data.loader import Batch
-from detect.device import pick_dtype, precision
-from detect.engine.freezing import batch_norms, freeze
-from detect.engine.growth import shrink, size_at
-from detect.engine.kernel_bugs import guard_convolutions, memory_format
-from detect.engine.optimizer import build_optimizer
-from detect.engine.team import Team
-from detect.inference.inputs import to_device
+from detect.device import precision
+from detect.engine.distributed import Distributed
+from detect.loading.inputs import to_device
+from detect.loading.loader import Batch
+from detect.modeling.criterion import Criterion
+from detect.modeling.kernel_bugs import guard_convolutions, memory_format, move_to
 from detect.modeling.network import Network
+from detect.optim.freezing import split_batch_norms
 
 
 class StepResult(NamedTuple):
-    class_loss: float
-    box_loss: float
+    losses: dict[str, float]  # the criterion's terms, over the whole step
     grad_norm: float
-    fault: str | None  # what was not finite, if the step was skipped
+    non_finite: str | None  # what was not finite, if the step was skipped
 
 
-class Stepper:
-    """Owns the network's training state: its optimiser, loss scale and wrapping for several processes."""
+def prepare_for_training(network: Network, device: torch.device, sync_batch_norm: bool) -> Network:
+    """Move a network to `device` and make it safe to train there. Do this before building its optimiser."""
+    if sync_batch_norm:
+        network = convert_sync_batchnorm(network)
+    if device.type == "cpu":
+        guard_convolutions(network)
+    return move_to(network, device)
 
-    def __init__(self, network: Network, config: Config, device: torch.device, team: Team) -> None:
-        self.settings, self.device, self.team = config.train, device, team
-        if team.size > 1 and device.type == "cuda" and not config.train.freeze_norm:
-            network = convert_sync_batchnorm(network)
-        self.network = network.to(device, memory_format=memory_format(device))  # type: ignore[call-overload]
-        if device.type == "cpu":
-            guard_convolutions(network)
-        self.criterion = build_criterion(config, network.scheme.classes).to(device)
-        train, trained = config.train, config.model.starts_trained
-        self.frozen = freeze(
-            network, train.freeze_to_stride * trained, train.freeze_norm, train.freeze_depthwise and trained
-        )
-        resizable = config.model.neck == "fpn" and not network.backbone.fixed_size
-        # A run that may stop early must be fit to use at any time.
-        self.start_scale = train.start_scale if resizable and not train.patience else 1.0
-        self.size, self.anchors, self.level_sizes = network.size, network.anchors, network.level_sizes
-        self.wanted_size = network.size
-        self.optimizer = build_optimizer(network, config)
-        self.dtype = pick_dtype(device, config.train.precision)
-        self.scaler = torch.amp.GradScaler(device.type, init_scale=2.0**10, enabled=self.dtype == torch.float16)
-        self.weights = [weight for group in self.optimizer.param_groups for weight in group["params"]]
-        live_norms = [layer for layer in batch_norms(network) if layer not in self.frozen]
-        self.statistics = [stat for layer in live_norms for stat in layer.buffers()]
-        self.kept_statistics = [stat.clone() for stat in self.statistics]
-        # Batch norm does not read its statistics in training, so they are shared only before validation.
-        self.module: Any = DistributedDataParallel(network, broadcast_buffers=False) if team.size > 1 else network
+
+class TrainStep:
+    """Runs the forward pass, the backward pass and the optimiser, and skips a step that is not finite.
+
+    Args:
+        network: from `prepare_for_training`.
+        criterion: its losses.
+        optimizer: each of its groups has a `peak_lr`.
+        dtype: the precision that the network runs in.
+        clip_grad_norm: the largest gradient norm, or None.
+        freeze_norm: whether all batch norm keeps its statistics.
+        distributed: the processes that share the step.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        criterion: Criterion,
+        optimizer: torch.optim.Optimizer,
+        dtype: torch.dtype = torch.float32,
+        clip_grad_norm: float | None = None,
+        freeze_norm: bool = False,
+        distributed: Distributed = Distributed(),  # noqa: B008 (it is frozen)
+    ) -> None:
+        self.network, self.criterion, self.optimizer = network, criterion, optimizer
+        self.dtype, self.clip_grad_norm, self.distributed = dtype, clip_grad_norm, distributed
+        self.device = network.device
+        self.scaler = torch.amp.GradScaler(self.device.type, init_scale=2.0**10, enabled=dtype == torch.float16)
+        self.weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+        live_norms, self.frozen_norms = split_batch_norms(network, freeze_norm)
+        self.statistics = [buffer for layer in live_norms for buffer in layer.buffers()]
+        self.statistics_before = [buffer.clone() for buffer in self.statistics]
+        self.module: Any = network
+        if distributed.world_size > 1:
+            # Batch norm does not read its statistics in training, so they are shared only before validation.
+            self.module = DistributedDataParallel(network, broadcast_buffers=False)
         self._start_training()
 
-    def __call__(self, parts: list[Batch], rate: float, progress: float = 1.0) -> StepResult:
+    def __call__(self, parts: list[Batch], rate: float) -> StepResult:
         """Learn from this process's `parts` of one step, at `rate` times the peak learning rate."""
-        if (size := size_at(self.network.size, self.start_scale, progress)) != self.wanted_size:
-            self._resize(size)
-        if not self.network.training:  # it has been validated or measured
+        if not self.network.training:  # it has been validated
             self._start_training()
         if self.statistics:
-            torch._foreach_copy_(self.kept_statistics, self.statistics)
+            torch._foreach_copy_(self.statistics_before, self.statistics)
         losses = self.backward(parts)
         self.scaler.unscale_(self.optimizer)
-        norm = nn.utils.get_total_norm([weight.grad for weight in self.weights if weight.grad is not None])
-        variances = nn.utils.get_total_norm([stat for stat in self.statistics if stat.ndim], math.inf)
-        # Summed over the team, so that every process sees any one's fault and they skip together.
-        figures = self.team.sum(torch.cat([losses, norm[None], variances[None].to(self.device)])).tolist()
-        terms = "classification loss", "box loss", "gradient", "batch norm statistics"
-        fault = next((term for term, figure in zip(terms, figures, strict=True) if not math.isfinite(figure)), None)
-        if fault is None:
-            limit = self.settings.clip_grad_norm
-            if limit and figures[2] / self.team.size > limit:
-                nn.utils.clip_grads_with_norm_(self.weights, limit, norm)
+        own_norm = nn.utils.get_total_norm([weight.grad for weight in self.weights if weight.grad is not None])
+        result = self._agreed_result(losses, own_norm)
+        if result.non_finite is None:
+            if self.clip_grad_norm and result.grad_norm > self.clip_grad_norm:
+                nn.utils.clip_grads_with_norm_(self.weights, self.clip_grad_norm, own_norm)
             for group in self.optimizer.param_groups:
                 group["lr"] = group["peak_lr"] * rate
             self.scaler.step(self.optimizer)
         elif self.statistics:
-            torch._foreach_copy_(self.statistics, self.kept_statistics)  # the forward pass has written to them
+            torch._foreach_copy_(self.statistics, self.statistics_before)  # the forward pass has written to them
         self.scaler.update()
         self.optimizer.zero_grad()
-        return StepResult(figures[0], figures[1], figures[2] / self.team.size, fault)
+        return result
 
-    def _resize(self, wanted: tuple[int, int]) -> None:
-        """Train at `wanted`, or at the full size if the network cannot take that."""
-        self.wanted_size, network = wanted, self.network
-        anchors = network.anchors_at(wanted)
-        self.size = wanted if anchors else network.size
-        self.anchors, self.level_sizes = anchors or (network.anchors, network.level_sizes)
-
-    def backward(self, parts: list[Batch]) -> torch.Tensor:
-        """Leave the whole step's gradient on the weights. Returns this process's [2] share of the two losses."""
-        inputs = [
-            shrink(to_device(part.images, self.device), part.objects.to(self.device), self.size) for part in parts
-        ]
-        targets = [self.criterion.assign(self.anchors, objects, self.level_sizes) for _, objects in inputs]
-        own = torch.full((), sum(len(each.positives) for each in targets), device=self.device)
-        positives = self.team.sum(own).clamp(min=1)
-        total = torch.zeros(2, device=self.device)
-        for (images, _), target in zip(inputs, targets, strict=True):
-            with self.module.no_sync() if self.team.size > 1 and target is not targets[-1] else nullcontext():
+    def backward(self, parts: list[Batch]) -> dict[str, Tensor]:
+        """Leave the whole step's gradient on the weights. Returns this process's share of each loss."""
+        world_size = self.distributed.world_size
+        targets = [self.criterion.assign(self.network.anchors(part.size), part.truth.to(self.device)) for part in parts]
+        own_positives = torch.full((), sum(len(each.positives) for each in targets), device=self.device)
+        positives = self.distributed.all_reduce(own_positives).clamp(min=1)
+        totals: dict[str, Tensor] = {}
+        for part, target in zip(parts, targets, strict=True):
+            images = to_device(part.images, self.device).contiguous(memory_format=memory_format(self.device))
+            with self.module.no_sync() if world_size > 1 and target is not targets[-1] else nullcontext():
                 with precision(self.device, self.dtype):
-                    logits, deltas = self.module(images.contiguous(memory_format=memory_format(self.device)))
-                losses = self.criterion(logits, deltas, target) / positives
+                    outputs = self.module(images)
+                terms = self.criterion(outputs, target)
+                losses = torch.stack(list(terms.values())) / positives
                 # DDP averages the processes' gradients, and these are shares to be summed.
-                self.scaler.scale(losses.sum() * self.team.size).backward()
-            total += losses.detach()
-        return total
+                self.scaler.scale(losses.sum() * world_size).backward()
+            totals = {name: totals.get(name, 0) + loss for name, loss in zip(terms, losses.detach(), strict=True)}
+        return totals
 
     def state_dict(self) -> dict[str, Any]:
         return {"optimizer": self.optimizer.state_dict(), "scaler": self.scaler.state_dict()}
@@ -123,7 +120,17 @@ class Stepper:
         if state["scaler"]:  # empty if it was saved on hardware that needed none
             self.scaler.load_state_dict(state["scaler"])
 
+    def _agreed_result(self, losses: dict[str, Tensor], grad_norm: Tensor) -> StepResult:
+        """Sum the figures over all processes, so that each sees any one's fault and they skip a step together."""
+        largest_statistic = nn.utils.get_total_norm([buffer for buffer in self.statistics if buffer.ndim], math.inf)
+        figures = losses | {"gradient": grad_norm, "batch norm statistics": largest_statistic.to(self.device)}
+        sums = self.distributed.all_reduce(torch.stack(list(figures.values()))).tolist()
+        totals = dict(zip(figures, sums, strict=True))
+        non_finite = next((name.replace("_", " ") for name, total in totals.items() if not math.isfinite(total)), None)
+        mean_norm = totals["gradient"] / self.distributed.world_size
+        return StepResult({name: totals[name] for name in losses}, mean_norm, non_finite)
+
     def _start_training(self) -> None:
         self.network.train()
-        for layer in self.frozen:
+        for layer in self.frozen_norms:
             layer.eval()

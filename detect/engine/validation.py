@@ -1,25 +1,26 @@
-"""Running a network over labelled images: its detections, its loss and its score."""
+"""Running a network over labelled images: its detections, its losses and its scores."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from rich.progress import Progress
 
-from detect.build import build_criterion, build_postprocess
-from detect.config import Config
-from detect.data.loader import training_labels
-from detect.data.table import AnnotationTable
 from detect.device import precision
-from detect.engine.team import Team
+from detect.engine.distributed import Distributed
 from detect.evaluation import Detections, Scores, score
 from detect.evaluation.threshold import best_f1_threshold
-from detect.inference.inputs import Prepared, in_batches, prepare, stack
+from detect.loading.inputs import Prepared, in_batches, prepare, stack
+from detect.loading.resize import Resize
+from detect.modeling.criterion import Criterion
 from detect.modeling.network import Network
-from detect.objects import REGION, Objects
-from detect.terminal import track
+from detect.modeling.postprocess import Postprocess
+from detect.structures.ground_truth import IGNORE_REGION, GroundTruth, training_labels
+from detect.structures.table import AnnotationTable
+from detect.utils.terminal import track
 
 
 @dataclass(frozen=True)
@@ -27,23 +28,51 @@ class Validation:
     detections: Detections
     scores: Scores
     ap: float  # COCO's, which goes on rising as the boxes tighten, long after AP50 has reached 1
-    class_loss: float
-    box_loss: float
+    losses: dict[str, float]  # the criterion's terms, for each positive anchor
     score_threshold: float | None  # the one with the best F1
 
 
-class Validator:
-    """Scores each image of `truth` exactly once, shared among the team. `truth` lists the network's classes first."""
+class _BatchResult(NamedTuple):
+    first_index: int
+    detections: Detections
+    loss_sums: dict[str, float]
+    positives: int
 
-    def __init__(self, network: Network, config: Config, truth: AnnotationTable, team: Team) -> None:
-        self.network, self.settings, self.truth, self.team = network, config.eval, truth, team
-        self.device = network.anchors.device
-        self.criterion = build_criterion(config, network.scheme.classes).to(self.device)
-        limit = truth.detection_limit(config.eval.max_detections)
-        self.postprocess = replace(build_postprocess(config), max_detections=limit)
+
+class Validator:
+    """Scores each image exactly once, however many processes share the work.
+
+    Args:
+        network, resize, postprocess: the detector.
+        truth: the images and their boxes. Its classes begin with the network's.
+        metric: "voc07", "voc12" or "coco".
+        batch_size: the images that each process runs at once.
+        criterion: if given, its losses are computed too.
+        use_difficult: whether those losses take difficult boxes as objects.
+        seen_in_training: how many of the images, or look-alikes of them, were trained on. The scores say so.
+        distributed: the processes.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        resize: Resize,
+        postprocess: Postprocess,
+        truth: AnnotationTable,
+        metric: str = "voc12",
+        batch_size: int = 8,
+        criterion: Criterion | None = None,
+        use_difficult: bool = True,
+        seen_in_training: int = 0,
+        distributed: Distributed = Distributed(),  # noqa: B008 (it is frozen)
+    ) -> None:
+        self.network, self.resize, self.truth, self.criterion = network, resize, truth, criterion
+        self.metric, self.batch_size, self.seen_in_training = metric, batch_size, seen_in_training
+        self.distributed = distributed
+        self.postprocess = replace(postprocess, max_detections=truth.detection_limit(postprocess.max_detections))
         self.mended = truth.for_training()
-        labels = training_labels(self.mended, config.data.use_difficult)
-        self.labels = np.where(labels < len(network.scheme.classes), labels, REGION)
+        labels = training_labels(self.mended, use_difficult)
+        self.labels = np.where(labels < len(network.scheme.classes), labels, IGNORE_REGION)
 
     def __call__(
         self,
@@ -51,44 +80,59 @@ class Validator:
         bars: Progress | None = None,
         check_stop: Callable[[], None] = lambda: None,
     ) -> Validation:
-        self.team.share_buffers(self.network.eval())
-        shares = self.team.each(lambda: self._run_share(dtype, bars, check_stop))
-        batches = sorted((batch for share in shares for batch in share), key=lambda batch: batch[0])
-        found = Detections(*map(np.concatenate, zip(*(batch[1] for batch in batches), strict=True)))
-        class_sum, box_sum, positives = np.sum([batch[2] for batch in batches], 0).tolist()
-        scores, ap, threshold = self.team.lead(lambda: self._score(found))
-        return Validation(found, scores, ap, class_sum / max(positives, 1), box_sum / max(positives, 1), threshold)
+        """Validate in `dtype`, under `bars` if they are showing. `check_stop` is called before each batch."""
+        self.distributed.broadcast_buffers(self.network.eval())
+        shares = self.distributed.all_gather(lambda: self._run_share(dtype, bars, check_stop))
+        batches = sorted((batch for share in shares for batch in share), key=lambda batch: batch.first_index)
+        found = Detections.concatenate([batch.detections for batch in batches])
+        positives = max(sum(batch.positives for batch in batches), 1)
+        sums: Counter[str] = Counter()
+        for batch in batches:
+            sums.update(batch.loss_sums)
+        scores, ap, threshold = self.distributed.run_on_primary(lambda: self._score(found))
+        return Validation(found, scores, ap, {name: total / positives for name, total in sums.items()}, threshold)
 
     def _score(self, found: Detections) -> tuple[Scores, float, float | None]:
-        scores = score(self.truth, found, self.settings.metric, self.postprocess.max_detections)
-        coco = scores if scores.metric == "coco" else score(self.truth, found, "coco", self.postprocess.max_detections)
+        limit = self.postprocess.max_detections
+        scores = replace(score(self.truth, found, self.metric, limit), images_in_train_and_val=self.seen_in_training)
+        coco = scores if self.metric == "coco" else score(self.truth, found, "coco", limit)
         return scores, coco.map, best_f1_threshold(self.truth, found)
 
-    @torch.no_grad()
-    def _run_share(self, dtype: torch.dtype, bars: Progress | None, check_stop: Callable[[], None]) -> list[Any]:
-        """For each of this process's batches: its first index, its detections' arrays, and its loss sums."""
+    def _run_share(
+        self, dtype: torch.dtype, bars: Progress | None, check_stop: Callable[[], None]
+    ) -> list[_BatchResult]:
         # Whole batches are dealt out, so each is computed just as a single process would compute it.
-        size = self.settings.batch_size
-        starts = range(self.team.rank * size, len(self.truth), self.team.size * size)
-        groups = [range(start, min(start + size, len(self.truth))) for start in starts]
-        paths = (self.truth.path(index) for group in groups for index in group)
-        batches = in_batches(lambda path: prepare(path, self.postprocess.resize), paths, size)
+        size, count = self.batch_size, len(self.truth)
+        starts = range(self.distributed.rank * size, count, self.distributed.world_size * size)
+        groups = [range(start, min(start + size, count)) for start in starts]
+        indices = (index for group in groups for index in group)
+        batches = in_batches(lambda index: prepare(self.truth.image(index), self.resize), indices, size)
         results = []
-        for indices, batch in zip(groups, track(batches, "scoring", len(groups), bars), strict=True):
+        for group, batch in zip(groups, track(batches, "scoring", len(groups), bars), strict=True):
             check_stop()
-            with precision(self.device, dtype):
-                logits, deltas = self.network(stack(batch, self.device))
-            objects = self._objects(indices, batch).to(self.device)
-            targets = self.criterion.assign(self.network.anchors, objects, self.network.level_sizes)
-            sums = [*self.criterion(logits, deltas, targets).tolist(), len(targets.positives)]
-            found = self.postprocess(self.network, logits, deltas, [image.size for image in batch])
-            images = np.repeat(indices, [len(each.scores) for each in found])
-            columns = [torch.cat(column).numpy() for column in zip(*found, strict=True)]
-            results.append((indices[0], (images, *columns), sums))
+            results.append(self._run_batch(group, batch, dtype))
         return results
 
-    def _objects(self, indices: range, batch: list[Prepared]) -> Objects:
-        rows = [self.mended.rows(index) for index in indices]
-        scales = [np.tile(np.divide(self.postprocess.resize.content(image.size), image.size), 2) for image in batch]
-        boxes = [self.mended.boxes[row] * scale for row, scale in zip(rows, scales, strict=True)]
-        return Objects.gather(boxes, [self.labels[row] for row in rows])
+    @torch.no_grad()
+    def _run_batch(self, indices: range, batch: list[Prepared], dtype: torch.dtype) -> _BatchResult:
+        network, device = self.network, self.network.device
+        with precision(device, dtype):
+            outputs = network(stack(batch, device))
+        anchors = network.anchors()
+        contents, originals = [image.content for image in batch], [image.original for image in batch]
+        found = self.postprocess(network.scores(outputs), outputs["deltas"], anchors, contents, originals)
+        images = np.repeat(indices, [len(each.scores) for each in found])
+        detections = Detections(images, *(torch.cat(column).numpy() for column in zip(*found, strict=True)))
+        if self.criterion is None:
+            return _BatchResult(indices[0], detections, {}, 0)
+        targets = self.criterion.assign(anchors, self._ground_truth(indices, batch).to(device))
+        sums = {name: float(loss) for name, loss in self.criterion(outputs, targets).items()}
+        return _BatchResult(indices[0], detections, sums, len(targets.positives))
+
+    def _ground_truth(self, indices: range, batch: list[Prepared]) -> GroundTruth:
+        boxes, labels = [], []
+        for index, image in zip(indices, batch, strict=True):
+            rows = self.mended.rows(index)
+            boxes.append(self.mended.boxes[rows] * np.tile(np.divide(image.content, image.original), 2))
+            labels.append(self.labels[rows])
+        return GroundTruth.gather(boxes, labels)

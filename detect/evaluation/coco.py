@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detect.data.table import AnnotationTable
 from detect.evaluation.matching import FALSE, HIT, IGNORED, overlaps
 from detect.evaluation.results import Detections, Scores, to_xywh
+from detect.structures.table import AnnotationTable
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 RECALL_POINTS = np.linspace(0, 1, 101)

@@ -10,9 +10,9 @@ from itertools import product
 
 import numpy as np
 
-from detect.data.table import AnnotationTable
 from detect.evaluation.matching import HIT, match
 from detect.evaluation.results import Detections
+from detect.structures.table import AnnotationTable
 
 _SAMPLE = 2000  # The surest detections are enough to tell by.
 _GOOD_SHARE = 0.2  # of those, which a reading must make hits to be believed

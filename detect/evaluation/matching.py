@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detect.data.table import AnnotationTable, offsets_of, ranges
 from detect.evaluation.results import Detections
+from detect.structures.table import AnnotationTable, offsets_of, ranges
 
 HIT, FALSE, IGNORED = 1, 0, -1
 _PAIRS_AT_ONCE = 2**16  # Bounds the memory, and keeps the temporaries in the cache.

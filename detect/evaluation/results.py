@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from detect.data.table import DECIMALS
+from detect.structures.table import DECIMALS
 
 
 @dataclass

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from detect.data.table import AnnotationTable
 from detect.evaluation.matching import HIT, IGNORED, match
 from detect.evaluation.results import Detections
+from detect.structures.table import AnnotationTable
 
 
 def best_f1_threshold(truth: AnnotationTable, found: Detections) -> float | None:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from detect.data.table import AnnotationTable
 from detect.evaluation.matching import match_at
 from detect.evaluation.results import Detections, Scores, mean_of_known
+from detect.structures.table import AnnotationTable
 
 # Not exact tenths: the fourth is 0.30000000000000004. Published figures come from tools that round this way.
 _RECALL_POINTS = np.arange(0, 1.1, 0.1)

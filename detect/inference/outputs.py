@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from detect.errors import DetectError
-from detect.files import written_aside
-from detect.folders import record_output
+from detect.utils.files import written_aside
+from detect.utils.folders import record_output
 
 _INCOMPLETE_END, _COMPLETE_END = b', "incomplete": true}\n]\n', b"}\n]\n"
 

@@ -5,17 +5,22 @@ from pathlib import Path
 import torch
 
 from detect.build import build_network, with_fitting_strides
-from detect.checkpoint import Checkpoint
 from detect.config import Config, Overrides, load_config
 from detect.config.schema import describe_keys
 from detect.errors import DetectError
+from detect.modeling.kernel_bugs import move_to
 from detect.modeling.network import Network
+from detect.runs.checkpoint import Checkpoint
+from detect.user_parts import NETWORK_PARTS, UserParts
 
 # These say only where a run's first weights and anchors came from.
 _STARTING_POINTS = ("model.pretrained", "model.backbone_weights", "model.init", "anchors.fit")
+_NO_PARTS = UserParts()
 
 
-def restore(path: str | Path, overrides: Overrides | None = None) -> tuple[Checkpoint, Config, Network]:
+def restore(
+    path: str | Path, overrides: Overrides | None = None, parts: UserParts = _NO_PARTS
+) -> tuple[Checkpoint, Config, Network]:
     """The checkpoint, its config under `overrides`, and its network on the CPU, ready to evaluate. Fetches nothing.
 
     Where it was trained says nothing about this machine, so `device` starts again from auto.
@@ -24,15 +29,13 @@ def restore(path: str | Path, overrides: Overrides | None = None) -> tuple[Check
     stored = [(str(path), {**checkpoint.config, "device": "auto"})]
     trained, config = load_config(stored=stored), load_config(overrides=overrides, stored=stored)
     _refuse_another_model(trained, config)
+    parts.require([name for name in trained.user_parts if name in NETWORK_PARTS])
     with torch.random.fork_rng(devices=[]):  # the random weights are about to be replaced
-        network = build_network(config, checkpoint.classes)
+        network = build_network(config, checkpoint.classes, parts)
     if config.data.size != trained.data.size:
         config = with_fitting_strides(config, network)
-    try:
-        network.load_state_dict(checkpoint.model)
-    except RuntimeError as error:
-        raise DetectError(f"The weights in {path} do not fit the network that its config describes.") from error
-    return checkpoint, config, network.to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+    checkpoint.load_into(network)
+    return checkpoint, config, move_to(network, torch.device("cpu")).eval()
 
 
 def _refuse_another_model(trained: Config, config: Config) -> None:

@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 import torch
 
-from detect.modeling.postprocess import Found
+from detect.modeling.postprocess import Detections
 
 OVERLAP = 0.25  # the least share of a tile that its neighbour also sees
 EDGE = 0.02  # a box that ends within this share of a tile from its edge counts as cut by it
@@ -27,7 +27,7 @@ def tile_windows(size: tuple[int, int], tile: tuple[int, int]) -> np.ndarray:
     return np.array([(0, 0, *size), *(tiles if len(tiles) > 1 else [])])
 
 
-def merge_tiles(windows: np.ndarray, parts: Sequence[Found]) -> Found:
+def merge_tiles(windows: np.ndarray, parts: Sequence[Detections]) -> Detections:
     """One box for each object, best first, from the detections in each of `tile_windows`, in that view's own pixels.
 
     Plain NMS leaves doubles, since a piece of an object overlaps the whole of it too little. Here two views' boxes are
@@ -69,7 +69,7 @@ def merge_tiles(windows: np.ndarray, parts: Sequence[Found]) -> Found:
         for cell in _cells(boxes[old], tile):
             nearby[cell].add(old)
     best = np.array(kept, int)[np.argsort(-scores[kept], kind="stable")]
-    return Found(*(torch.from_numpy(column[best]) for column in (boxes, scores, labels)))
+    return Detections(*(torch.from_numpy(column[best]) for column in (boxes, scores, labels)))
 
 
 def _cells(box: np.ndarray, tile: np.ndarray) -> list[tuple[int, int]]:

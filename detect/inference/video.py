@@ -9,12 +9,14 @@ import cv2
 import numpy as np
 
 from detect.errors import DetectError
+from detect.utils.text import counted, first_few
 
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".asf", ".flv", ".ogv", ".vob", ".mxf"}
     | {".ts", ".mts", ".m2ts", ".3gp", ".3g2", ".mjpeg", ".h264", ".hevc"}
 )
 _MOST_BAD_IN_A_ROW = 250  # A read fails alike at a damaged frame and at the end, so the end is this many failures.
+_WHOLE = 0.9  # of the frames that a file states, which can be an estimate
 _USUAL_RATE = 25.0  # for a file that states none
 
 
@@ -22,7 +24,9 @@ class Video:
     """A video file's frames, as upright uint8 RGB [H, W, 3]. It can be gone through once."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        if not path.is_file():
+            raise DetectError(f"{path}: the video is missing.")
+        self.path, self.frames_read = path, 0
         self._capture = cv2.VideoCapture(_name(path), cv2.CAP_FFMPEG)
         self._capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # phones store their video sideways
         rate = self._capture.get(cv2.CAP_PROP_FPS)
@@ -41,6 +45,14 @@ class Video:
         """Each frame with its place in the file, from 0. Damaged frames are passed over, and added to `lost`."""
         return self._frames
 
+    def check_whole(self) -> None:
+        """Once it has been gone through, raise DetectError if any of it could not be read."""
+        if self.lost:
+            frames = first_few([str(number) for number in self.lost], 10)
+            raise DetectError(f"{self.path}: {counted(len(self.lost), 'frame')} could not be read: {frames}.")
+        if self.frames_read < int(_WHOLE * self.length):
+            raise DetectError(f"{self.path}: only {self.frames_read} of its {self.length} frames could be read.")
+
     def _read(self) -> Iterator[tuple[int, np.ndarray]]:
         expected = 0
         try:
@@ -48,7 +60,7 @@ class Video:
                 present, frame = self._capture.read()
                 if present:
                     self.lost += range(expected, number)
-                    expected = number + 1
+                    self.frames_read, expected = self.frames_read + 1, number + 1
                     yield number, cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
                 elif number - expected >= _MOST_BAD_IN_A_ROW:
                     return

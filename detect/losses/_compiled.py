@@ -61,7 +61,7 @@ def _term_and_slope(odds: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
     # log1p(small) = 2 atanh(u). As u <= 1/3, six terms of the series are good to 2e-7.
     u = small / (2 + small)
     v = u * u
-    surprise = odds.relu() + u * (2 + v * (2 / 3 + v * (2 / 5 + v * (2 / 7 + v * (2 / 9 + v * (2 / 11))))))
+    nll = odds.relu() + u * (2 + v * (2 / 3 + v * (2 / 5 + v * (2 / 7 + v * (2 / 9 + v * (2 / 11))))))
     focus = miss**gamma
-    losses = focus * surprise
+    losses = focus * nll
     return losses, focus * miss + gamma * hit * losses

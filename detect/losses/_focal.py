@@ -18,10 +18,10 @@ _STRAIGHT = 40
 
 def focal_term(odds: Tensor, gamma: float) -> Tensor:
     """−(1 − p)^γ log p, differentiable any number of times."""
-    surprise = -F.logsigmoid(-odds)
+    nll = -F.logsigmoid(-odds)
     if gamma < 1e-30:  # rounds to 0, and 0 · log 0 would be NaN
-        return surprise
-    return torch.exp(gamma * F.logsigmoid(odds)) * surprise
+        return nll
+    return torch.exp(gamma * F.logsigmoid(odds)) * nll
 
 
 def focal_step(odds: Tensor, gamma: float) -> Tensor:

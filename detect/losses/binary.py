@@ -112,11 +112,11 @@ def _kernel(logits: Tensor, targets: Tensor, gamma: float, alpha: tuple[float, f
         p, cost_if_no = sigmoid_and_softplus(x)
         q, cost_if_yes = sigmoid_and_softplus(x.neg_())
         entropy = cost_if_no.mul_(no).addcmul_(cost_if_yes, yes)
-        false_alarm, oversight = no * p, yes * q
-        miss = (false_alarm + oversight).clamp_(min=limits.tiny)
+        false_positive, false_negative = no * p, yes * q
+        miss = (false_positive + false_negative).clamp_(min=limits.tiny)
         focus = miss.pow(gamma).mul_((yes * alpha[0]).add_(no, alpha=alpha[1]))
         log_miss_slope = p.mul_(q).mul_(no.sub_(yes)).div_(miss)
-        torch.sub(false_alarm, oversight, out=x).addcmul_(log_miss_slope, entropy, value=gamma).mul_(focus)
+        torch.sub(false_positive, false_negative, out=x).addcmul_(log_miss_slope, entropy, value=gamma).mul_(focus)
         return entropy.mul_(focus)
 
     work = workspace(logits)

@@ -1,1 +1,1 @@
-"""The network and what stands between it and boxes: anchors, matching, losses and postprocessing."""
+"""The network and what stands between it and boxes: anchors, assigners, losses and postprocessing."""

@@ -5,14 +5,21 @@ from dataclasses import dataclass
 from typing import Literal
 
 import torch
-from torch import Tensor
 
-from detect.anchor_shapes import Shapes
+from detect.structures.anchor_shapes import Shapes
+from detect.structures.anchors import Anchors
 
 
 @dataclass(frozen=True)
 class AnchorGenerator:
-    """`strides` is a rule (the input over the grid, exact or rounded down) or the pixels for each level."""
+    """Makes the anchors of an input, by putting each level's shapes in every cell of its map.
+
+    Args:
+        shapes: for each level, the (width, height) of each anchor in a cell, in input pixels.
+        strides: the cells' spacing: "image" for the input's side over the map's, "image_floor" for that rounded down,
+            or the pixels for each level.
+        offset: where anchors sit in their cell: 0.5 is its centre, and 0 its corner.
+    """
 
     shapes: Shapes
     strides: Literal["image", "image_floor"] | Sequence[float] = "image"
@@ -22,8 +29,10 @@ class AnchorGenerator:
     def per_cell(self) -> list[int]:
         return [len(level) for level in self.shapes]
 
-    def __call__(self, size: tuple[int, int], grids: Sequence[tuple[int, int]]) -> list[Tensor]:
-        """The input's (width, height) and each map's (columns, rows) -> [rows * columns * per_cell, 4] a level."""
+    def __call__(
+        self, size: tuple[int, int], grids: Sequence[tuple[int, int]], device: torch.device | str = "cpu"
+    ) -> Anchors:
+        """The anchors for an input of (width, height) `size` whose maps have these (columns, rows)."""
         levels = []
         for level, (shapes, grid) in enumerate(zip(self.shapes, grids, strict=True)):
             xs, ys = (
@@ -33,7 +42,7 @@ class AnchorGenerator:
             centres = torch.stack(torch.meshgrid(xs, ys, indexing="xy"), -1).reshape(-1, 1, 2)
             half = torch.tensor(shapes) / 2
             levels.append(torch.cat([centres - half, centres + half], -1).reshape(-1, 4))
-        return levels
+        return Anchors(torch.cat(levels).to(device), [len(level) for level in levels])
 
     def fits(self, size: tuple[int, int], grids: Sequence[tuple[int, int]]) -> bool:
         """Whether each level's cells span the input, to within one of them. Only listed strides can fail to."""

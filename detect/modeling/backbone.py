@@ -1,11 +1,14 @@
-"""Any timm model as a source of feature maps at strides 8, 16 and 32."""
+"""Backbones: any timm model, or a user's module, as a source of feature maps at strides 8, 16 and 32."""
 
 import logging
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import timm
 import torch
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from detect.errors import DetectError, suggest
@@ -15,36 +18,84 @@ STRIDES = (8, 16, 32)
 
 
 class Backbone(nn.Module):
-    """uint8 (or 0..255 float) RGB [B, 3, H, W] -> three maps [B, channels[i], H / stride, W / stride]."""
+    """uint8 (or 0..255 float) RGB [B, 3, H, W] -> a [B, channels[i], H / stride, W / stride] map for each of STRIDES.
+
+    Args:
+        body: normalised images -> all its maps.
+        mean, std: of the pixels that `body` expects, in 0..1.
+    """
 
     mean: Tensor
     std: Tensor
+    takes_any_size = True
 
-    def __init__(self, name: str, size: tuple[int, int], pretrained: bool = True, weights: Path | None = None) -> None:
-        """`size` is the input's (width, height), which some transformers are built for."""
+    def __init__(self, body: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
         super().__init__()
-        self.body = _create(name, size, pretrained, weights)
-        for path, layer in list(self.body.named_modules()):
-            if type(layer) is timm.layers.GELU:
-                self.body.set_submodule(path, ChannelsLastGELU())
-        info = self.body.feature_info
-        strides = info.reduction()
-        if not set(STRIDES) <= set(strides):
-            raise DetectError(
-                f"model.backbone {name!r} has features at strides {sorted(set(strides))}, but 8, 16 and 32 are needed."
-                "\nChoose a model with several stages, such as a ResNet, ConvNeXt or Swin."
-            )
-        last_at = {stride: index for index, stride in enumerate(strides)}
-        self.picks = [last_at[stride] for stride in STRIDES]
-        self.channels: list[int] = [info.channels()[index] for index in self.picks]
-        self.fixed_size = bool(self.body.pretrained_cfg.get("fixed_input_size"))
-        self.nhwc = getattr(self.body, "output_fmt", None) == "NHWC"
-        for key in ("mean", "std"):
-            self.register_buffer(key, 255 * torch.tensor(self.body.pretrained_cfg[key]).view(1, 3, 1, 1))
+        self.body = body
+        self.register_buffer("mean", 255 * torch.tensor(mean).view(1, 3, 1, 1))
+        self.register_buffer("std", 255 * torch.tensor(std).view(1, 3, 1, 1))
+
+    def all_maps(self, images: Tensor) -> list[Tensor]:
+        """Every map of the body, as [B, C, h, w], at `self.strides`."""
+        maps = self.body((images - self.mean) / self.std)
+        return list(maps.values() if isinstance(maps, Mapping) else maps)
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        maps = self.body((images - self.mean) / self.std)
-        return [maps[index].permute(0, 3, 1, 2) if self.nhwc else maps[index] for index in self.picks]
+        maps = self.all_maps(images)
+        return [maps[index] for index in self.chosen]
+
+    def _choose_maps(self, strides: Sequence[int], channels: Sequence[int], name: str) -> None:
+        if not set(STRIDES) <= set(strides):
+            raise DetectError(
+                f"{name} has features at strides {sorted(set(strides))}, but 8, 16 and 32 are needed.\n"
+                "Choose a model with several stages, such as a ResNet, ConvNeXt or Swin."
+            )
+        last_at = {stride: index for index, stride in enumerate(strides)}
+        self.strides = list(strides)
+        self.chosen = [last_at[stride] for stride in STRIDES]
+        self.channels = [channels[index] for index in self.chosen]
+
+
+class TimmBackbone(Backbone):
+    """A timm model, with the strides, channels and normalisation that it states.
+
+    Args:
+        name: timm's name for it.
+        size: the input's (width, height), which some transformers are built for.
+        pretrained: whether to fetch its ImageNet weights.
+        weights: a file to read them from instead.
+    """
+
+    def __init__(self, name: str, size: tuple[int, int], pretrained: bool = True, weights: Path | None = None) -> None:
+        body = _create(name, size, pretrained, weights)
+        super().__init__(body, body.pretrained_cfg["mean"], body.pretrained_cfg["std"])
+        for path, layer in list(body.named_modules()):
+            if type(layer) is timm.layers.GELU:
+                body.set_submodule(path, ChannelsLastGELU())
+        self._choose_maps(body.feature_info.reduction(), body.feature_info.channels(), f"model.backbone {name!r}")
+        self.takes_any_size = not body.pretrained_cfg.get("fixed_input_size")
+        self.is_nhwc = getattr(body, "output_fmt", None) == "NHWC"
+
+    def all_maps(self, images: Tensor) -> list[Tensor]:
+        return [features.permute(0, 3, 1, 2) if self.is_nhwc else features for features in super().all_maps(images)]
+
+
+class ModuleBackbone(Backbone):
+    """A user's module, whose strides and channels are measured on an input of (width, height) `size`.
+
+    Its images are normalised as its `pretrained_cfg` says, if it has timm's, and otherwise as ImageNet's are.
+    """
+
+    def __init__(self, body: nn.Module, size: tuple[int, int]) -> None:
+        stated = getattr(body, "pretrained_cfg", {})
+        super().__init__(body.cpu(), stated.get("mean", IMAGENET_DEFAULT_MEAN), stated.get("std", IMAGENET_DEFAULT_STD))
+        with torch.no_grad():
+            maps = self.eval().all_maps(torch.zeros(1, 3, size[1], size[0]))
+        if not all(isinstance(features, Tensor) and features.ndim == 4 for features in maps):
+            raise DetectError("backbone must return a list of [batch, channels, height, width] maps.")
+        strides = [2 ** round(math.log2(size[0] / features.shape[3])) for features in maps]
+        self._choose_maps(strides, [features.shape[1] for features in maps], "backbone")
+        self.train()
 
 
 def _create(name: str, size: tuple[int, int], pretrained: bool, weights: Path | None) -> Any:

@@ -1,28 +1,46 @@
-"""From a batch's objects to anchor targets, and from the network's outputs to the two losses."""
+"""From a batch's ground truth to anchor targets, and from the network's outputs to named losses."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor, nn
 
-from detect.boxes import BoxCoder, paired_iou
+from detect.errors import DetectError
 from detect.losses import QualityFocalLoss
-from detect.modeling.matcher import BACKGROUND, Matcher
-from detect.objects import Objects
+from detect.modeling.assigners import BACKGROUND, Assigner, ignore_regions
+from detect.structures.anchors import Anchors
+from detect.structures.boxes import BoxCoder, paired_iou
+from detect.structures.ground_truth import GroundTruth
 
 
 @dataclass(frozen=True)
 class Targets:
+    """What the A anchors of B images should learn. P of them are positives."""
+
     classes: Tensor  # int64 [B, A]: 0 background, 1..C objects, negative ignored
     positives: Tensor  # int64 [P]: places in the flattened [B * A]
-    anchors: Tensor  # [P, 4]
-    boxes: Tensor  # [P, 4]
+    anchors: Tensor  # [P, 4] the positives' anchors
+    boxes: Tensor  # [P, 4] their objects
+
+    def at_positives(self, output: Tensor) -> Tensor:
+        """A network's [B, A, K] output -> its [P, K] rows at the positives."""
+        return output.flatten(0, 1).index_select(0, self.positives)
+
+
+# A branch's [B, A, K] output, the targets, and the positives' predicted [P, 4] boxes -> a summed loss.
+BranchLoss = Callable[[Tensor, Targets, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
 class BoxLoss:
-    """`function(predicted, wanted)` sums a loss over [P, 4]: of boxes if `on_boxes` (IoU losses), else of deltas."""
+    """The box head's loss.
+
+    Args:
+        function: (predicted [P, 4], true [P, 4]) -> their summed loss.
+        coder: how the head's outputs stand for boxes.
+        on_boxes: whether `function` takes decoded boxes, as IoU losses do, or else coded deltas.
+        weight: multiplies the sum.
+    """
 
     function: Callable[[Tensor, Tensor], Tensor]
     coder: BoxCoder
@@ -30,37 +48,67 @@ class BoxLoss:
     weight: float = 1.0
 
     def __call__(self, deltas: Tensor, anchors: Tensor, boxes: Tensor) -> Tensor:
+        """The positives' [P, 4] deltas, anchors and true boxes -> the weighted sum."""
         if self.on_boxes:
             return self.weight * self.function(self.coder.decode(deltas, anchors), boxes)
         return self.weight * self.function(deltas.float(), self.coder.encode(boxes, anchors))
 
 
 class Criterion(nn.Module):
-    """Matching is a call of its own, so that a step can count its positives before it runs any part."""
+    """Assigns anchors to objects, and computes each term of the loss.
 
-    def __init__(self, matcher: Matcher, class_loss: nn.Module, box_loss: BoxLoss) -> None:
+    Assigning is a call of its own, so that a step can count its positives before it runs the network on any part.
+
+    Args:
+        assigner: decides which object each anchor learns.
+        class_loss: a module of `detect.losses`, or one that is called as they are.
+        box_loss: the box head's loss.
+        branch_losses: for each further output of the network, by its name, the function that scores it.
+    """
+
+    def __init__(
+        self,
+        assigner: Assigner,
+        class_loss: nn.Module,
+        box_loss: BoxLoss,
+        branch_losses: Mapping[str, BranchLoss] | None = None,
+    ) -> None:
         super().__init__()
-        self.matcher, self.class_loss, self.box_loss = matcher, class_loss, box_loss
+        self.assigner, self.class_loss, self.box_loss = assigner, class_loss, box_loss
+        self.branch_losses = dict(branch_losses or {})
 
-    def assign(self, anchors: Tensor, objects: Objects, level_sizes: Sequence[int] = ()) -> Targets:
-        """`level_sizes` says how the [A, 4] `anchors` divide into levels, which ATSS needs."""
-        matches = self.matcher(anchors, objects.boxes, objects.images, objects.batch_size, level_sizes)
-        if len(objects.regions):
-            matches = self.matcher.ignore_regions(matches, anchors, objects.regions, objects.region_images)
+    def assign(self, anchors: Anchors, truth: GroundTruth) -> Targets:
+        """The targets of a batch whose images all have these anchors."""
+        matches = self.assigner(anchors, truth)
+        if len(truth.regions):
+            matches = ignore_regions(matches, anchors, truth)
         positives = (matches.view(-1) >= 0).nonzero()[:, 0]
-        rows = matches.view(-1)[positives]
+        objects = matches.view(-1)[positives]
         classes = matches - BACKGROUND
-        classes.view(-1)[positives] = objects.labels[rows] + 1  # a loss's targets keep 0 for background
-        return Targets(classes, positives, anchors[positives % len(anchors)], objects.boxes[rows])
+        classes.view(-1)[positives] = truth.labels[objects] + 1  # a loss's targets keep 0 for background
+        return Targets(classes, positives, anchors.boxes[positives % len(anchors.boxes)], truth.boxes[objects])
 
-    def forward(self, logits: Tensor, deltas: Tensor, targets: Targets) -> Tensor:
-        """Logits [B, A, K] and deltas [B, A, 4] -> float32 [2]: the classification and box sums, not yet divided."""
-        deltas = deltas.flatten(0, 1).index_select(0, targets.positives)
+    def forward(self, outputs: Mapping[str, Tensor], targets: Targets) -> dict[str, Tensor]:
+        """The network's outputs -> `class_loss`, `box_loss` and a NAME_loss for each branch.
+
+        Each is a float32 sum, which the caller divides by the number of positives.
+        """
+        deltas = targets.at_positives(outputs["deltas"])
         quality = [self._quality(deltas, targets)] if isinstance(self.class_loss, QualityFocalLoss) else []
-        classification = self.class_loss(logits, targets.classes, *quality, n_positives=1)
-        return torch.stack([classification, self.box_loss(deltas, targets.anchors, targets.boxes)])
+        terms = {
+            "class_loss": self.class_loss(outputs["logits"], targets.classes, *quality, n_positives=1),
+            "box_loss": self.box_loss(deltas, targets.anchors, targets.boxes),
+        }
+        for name, loss in self.branch_losses.items():
+            boxes = self.box_loss.coder.decode(deltas, targets.anchors)
+            terms[f"{name}_loss"] = loss(outputs[name].float(), targets, boxes)
+        for name, term in terms.items():
+            if not isinstance(term, Tensor) or term.ndim:
+                raise DetectError(f"{name} must be one summed number as a tensor, not {getattr(term, 'shape', term)}.")
+        return terms
 
     def _quality(self, deltas: Tensor, targets: Targets) -> Tensor:
         """The positives' [P, 4] deltas -> [B, A]: the IoU of each one's box with its object."""
         ious = paired_iou(self.box_loss.coder.decode(deltas.detach(), targets.anchors), targets.boxes)
-        return ious.new_zeros(targets.classes.numel()).index_copy_(0, targets.positives, ious).view_as(targets.classes)
+        quality = ious.new_zeros(targets.classes.numel())
+        return quality.index_copy_(0, targets.positives, ious).view_as(targets.classes)

@@ -1,6 +1,6 @@
 """Heads: from each level's map to a few numbers for each anchor. A network has one for classes and one for boxes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -8,13 +8,23 @@ from torch import Tensor, nn
 from detect.modeling.layers import conv_block
 
 
-class Head(nn.Module):
-    """Maps [B, channels, h, w] -> [B, A, K], with anchors ordered by level, row, column and shape."""
+def per_anchor(levels: Sequence[Tensor], width: int) -> Tensor:
+    """Each level's [B, anchors a cell * K, h, w] output -> [B, A, K] in the anchors' order, where K is `width`."""
+    return torch.cat([level.permute(0, 2, 3, 1).reshape(level.shape[0], -1, width) for level in levels], 1)
 
-    def __init__(self, bias: Tensor) -> None:
-        """`bias` [K] is what every anchor says before training."""
+
+class Head(nn.Module):
+    """Maps [B, channels, h, w] -> [B, A, K].
+
+    Args:
+        bias: [K] what every anchor says before training.
+        decode: turns the output into what it stands for. A class head's takes [..., K] logits to [..., C] scores,
+            and a box head's takes [..., 4] deltas and their anchors to boxes.
+    """
+
+    def __init__(self, bias: Tensor, decode: Callable[..., Tensor]) -> None:
         super().__init__()
-        self.width = len(bias)
+        self.width, self.decode = len(bias), decode
         self.outputs = nn.ModuleList()
         self._bias = bias
 
@@ -29,15 +39,29 @@ class Head(nn.Module):
         raise NotImplementedError
 
     def forward(self, maps: list[Tensor]) -> Tensor:
-        levels = [self.predict(level, features).permute(0, 2, 3, 1) for level, features in enumerate(maps)]
-        return torch.cat([cells.reshape(cells.shape[0], -1, self.width) for cells in levels], 1)
+        return per_anchor([self.predict(level, features) for level, features in enumerate(maps)], self.width)
 
 
 class RetinaNetHead(Head):
-    """A tower and an output convolution, shared by all levels."""
+    """A tower and an output convolution, shared by all levels.
 
-    def __init__(self, channels: Sequence[int], per_cell: Sequence[int], bias: Tensor, width: int, depth: int) -> None:
-        super().__init__(bias)
+    Args:
+        channels: of each level's map.
+        per_cell: the anchors in a cell of each level.
+        bias, decode: see `Head`.
+        width, depth: the tower's channels and its number of convolutions.
+    """
+
+    def __init__(
+        self,
+        channels: Sequence[int],
+        per_cell: Sequence[int],
+        bias: Tensor,
+        decode: Callable[..., Tensor],
+        width: int,
+        depth: int,
+    ) -> None:
+        super().__init__(bias, decode)
         # SSD's levels differ in channels and in anchors a cell; they share what they can.
         self.project = nn.ModuleList(nn.Identity() if n == width else nn.Conv2d(n, width, 1) for n in channels)
         self.tower = nn.Sequential(*(conv_block(width, width) for _ in range(depth)))
@@ -51,10 +75,12 @@ class RetinaNetHead(Head):
 
 
 class SSDHead(Head):
-    """One convolution for each level."""
+    """One convolution for each level. The arguments are those of `RetinaNetHead`, with no tower."""
 
-    def __init__(self, channels: Sequence[int], per_cell: Sequence[int], bias: Tensor) -> None:
-        super().__init__(bias)
+    def __init__(
+        self, channels: Sequence[int], per_cell: Sequence[int], bias: Tensor, decode: Callable[..., Tensor]
+    ) -> None:
+        super().__init__(bias, decode)
         for inputs, count in zip(channels, per_cell, strict=True):
             self.add_output(inputs, count)
 

@@ -9,8 +9,23 @@ from torch import Tensor, nn
 from detect.modeling.layers import conv_block
 
 
-class FeaturePyramid(nn.Module):
-    """RetinaNet's FPN: P3 to P5 top-down, P6 from C5, and each further level from the one before."""
+class Neck(nn.Module):
+    """The backbone's [B, C, h, w] maps -> a map for each level."""
+
+    channels: list[int]  # of each level's map
+    takes_any_size: bool  # whether the same weights serve inputs of every size
+
+
+class FeaturePyramid(Neck):
+    """RetinaNet's FPN: P3 to P5 top-down, P6 from C5, and each further level from the one before.
+
+    Args:
+        inputs: the channels of the backbone's maps.
+        width: the channels of every level.
+        levels: how many there are.
+    """
+
+    takes_any_size = True
 
     def __init__(self, inputs: Sequence[int], width: int, levels: int = 5) -> None:
         super().__init__()
@@ -35,8 +50,17 @@ class FeaturePyramid(nn.Module):
         return levels
 
 
-class SSDNeck(nn.Module):
-    """The backbone's own maps, then extra convolutions: 38, 19, 10, 5, 3 and 1 cells a side at 300 pixels."""
+class SSDNeck(Neck):
+    """The backbone's own maps, then extra convolutions: 38, 19, 10, 5, 3 and 1 cells a side at 300 pixels.
+
+    Args:
+        inputs: the channels of the backbone's maps.
+        width: the channels of the further levels.
+        size: the input's (width, height), which decides the last convolution.
+        levels: how many there are in all.
+    """
+
+    takes_any_size = False
 
     def __init__(self, inputs: Sequence[int], width: int, size: tuple[int, int], levels: int = 6) -> None:
         super().__init__()

@@ -1,64 +1,108 @@
-"""The whole network: backbone, neck and two heads, with the anchors that its outputs refer to."""
+"""The whole network: backbone, neck and heads, with the anchors that its outputs refer to."""
+
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 
 from detect.modeling.anchors import AnchorGenerator
 from detect.modeling.backbone import Backbone
+from detect.modeling.branch import Branch
 from detect.modeling.heads import Head
+from detect.modeling.neck import Neck
 from detect.modeling.scheme import Scheme
+from detect.structures.anchors import Anchors
+
+Size = tuple[int, int]  # (width, height)
+_CACHED_ANCHOR_SETS = 16
 
 
 class Network(nn.Module):
-    """uint8 RGB [B, 3, H, W] -> logits [B, A, K] and box deltas [B, A, 4], in training and evaluation alike."""
+    """uint8 RGB [B, 3, H, W] -> named outputs, the same in training and in evaluation.
 
-    anchors: Tensor  # [A, 4], for an input of `size`
+    They are `logits` [B, A, K], `deltas` [B, A, 4], and a [B, A, ...] tensor for each branch under its name.
+
+    Args:
+        backbone, neck: images -> maps -> one map for each level.
+        class_head, box_head: give the logits and the deltas, and decode them.
+        scheme: what the K logits stand for.
+        anchor_generator: lays the A anchors over the maps.
+        size: the usual input's (width, height).
+        branches: further outputs, by name.
+    """
 
     def __init__(
         self,
         backbone: Backbone,
-        neck: nn.Module,
+        neck: Neck,
         class_head: Head,
         box_head: Head,
         scheme: Scheme,
         anchor_generator: AnchorGenerator,
-        size: tuple[int, int],
+        size: Size,
+        branches: Mapping[str, Branch] | None = None,
     ) -> None:
         super().__init__()
         self.backbone, self.neck, self.class_head, self.box_head = backbone, neck, class_head, box_head
-        self.scheme, self.size = scheme, size
-        self.grids = self.grids_at(size)
-        self.place_anchors(anchor_generator)
-        self.train()
+        self.branches = nn.ModuleDict(branches)
+        self.scheme, self.anchor_generator, self.size = scheme, anchor_generator, size
+        self._grids: dict[Size, list[Size]] = {}
+        self._anchors: dict[tuple[Size, torch.device], Anchors] = {}
+        self.grids(size)
 
-    def place_anchors(self, generator: AnchorGenerator) -> None:
-        levels = generator(self.size, self.grids)
-        self.anchor_generator, self.level_sizes = generator, [len(level) for level in levels]
-        self.register_buffer("anchors", torch.cat(levels).to(self.backbone.mean.device), persistent=False)
+    @property
+    def device(self) -> torch.device:
+        return self.backbone.mean.device
 
-    def strides_fit(self) -> bool:
-        return self.anchor_generator.fits(self.size, self.grids)
-
-    @torch.no_grad()
-    def grids_at(self, size: tuple[int, int]) -> list[tuple[int, int]]:
-        """Each level's (columns, rows) for an input of (width, height) `size`.
-
-        Backbones round odd sizes in different ways, so the grids are measured. That leaves it in evaluation mode.
-        """
-        blank = self.eval().backbone.mean.new_zeros(1, 3, size[1], size[0])
-        return [(features.shape[3], features.shape[2]) for features in self.neck(self.backbone(blank))]
-
-    def anchors_at(self, size: tuple[int, int]) -> tuple[Tensor, list[int]] | None:
-        """The [A, 4] anchors for another input size and how many each level has; None if it cannot take that size."""
-        try:
-            grids = self.grids_at(size)
-        except (AssertionError, RuntimeError, ValueError):  # Some backbones take only multiples of their windows.
-            return None
-        if not self.anchor_generator.fits(size, grids):
-            return None
-        levels = self.anchor_generator(size, grids)
-        return torch.cat(levels).to(self.anchors.device), [len(level) for level in levels]
-
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
         maps = self.neck(self.backbone(images))
-        return self.class_head(maps), self.box_head(maps)
+        if not torch.compiler.is_compiling():
+            self._note_grids(images, maps)
+        outputs = {"logits": self.class_head(maps), "deltas": self.box_head(maps)}
+        return outputs | {name: branch(maps) for name, branch in self.branches.items()}
+
+    def scores(self, outputs: Mapping[str, Tensor]) -> Tensor:
+        """The outputs -> float32 [B, A, C] scores of the object classes."""
+        scores = self.class_head.decode(outputs["logits"])
+        for name, branch in self.branches.items():
+            scores = branch.rescore(scores, outputs[name].float())  # type: ignore[operator]
+        return scores
+
+    def anchors(self, size: Size | None = None) -> Anchors:
+        """The anchors, on the network's device, for an input of `size` or else of the usual size."""
+        size = size or self.size
+        if (size, self.device) not in self._anchors:
+            if len(self._anchors) >= _CACHED_ANCHOR_SETS:
+                self._anchors.clear()
+            with torch.inference_mode(False):  # or training could not use them afterwards
+                self._anchors[size, self.device] = self.anchor_generator(size, self.grids(size), self.device)
+        return self._anchors[size, self.device]
+
+    def set_anchor_generator(self, generator: AnchorGenerator) -> None:
+        self.anchor_generator = generator
+        self._anchors.clear()
+
+    def grids(self, size: Size) -> list[Size]:
+        """Each level's (columns, rows) for an input of `size`. Backbones round in different ways, so it is measured."""
+        if size not in self._grids:
+            modes = {module: module.training for module in self.modules()}
+            blank = self.backbone.mean.new_zeros(1, 3, size[1], size[0])
+            try:
+                with torch.no_grad():
+                    self._note_grids(blank, self.eval().neck(self.backbone(blank)))
+            finally:
+                for module, training in modes.items():
+                    module.training = training
+        return self._grids[size]
+
+    def takes(self, size: Size) -> bool:
+        """Whether the same weights can be trained and used on an input of `size`."""
+        if size != self.size and not (self.backbone.takes_any_size and self.neck.takes_any_size):
+            return False
+        try:
+            return self.anchor_generator.fits(size, self.grids(size))
+        except (AssertionError, RuntimeError, ValueError):  # Some backbones take only multiples of their windows.
+            return False
+
+    def _note_grids(self, images: Tensor, maps: list[Tensor]) -> None:
+        self._grids[images.shape[3], images.shape[2]] = [(level.shape[3], level.shape[2]) for level in maps]

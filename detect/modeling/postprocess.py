@@ -1,74 +1,77 @@
-"""From the network's raw outputs to a few boxes in each original image."""
+"""From every anchor's scores and deltas to a few boxes in each original image."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torchvision.ops import batched_nms
 
-from detect.boxes import BoxCoder
-from detect.modeling.network import Network
-from detect.resize import Resize
+from detect.structures.anchors import Anchors
+from detect.structures.detections import Detections
 
-
-class Found(NamedTuple):
-    boxes: Tensor  # float32 [..., D, 4]
-    scores: Tensor  # float32 [..., D]
-    labels: Tensor  # int64 [..., D], in 0..C-1
+Sizes = Sequence[tuple[int, int]]
 
 
 @dataclass(frozen=True)
 class Postprocess:
-    """Score threshold, the best `top_k` of each level, decoding, then NMS within each class."""
+    """A score threshold, the best `top_k` of each level, decoding, and then NMS within each class.
 
-    coder: BoxCoder
-    resize: Resize
+    Args:
+        decode_boxes: ([..., 4] deltas, [..., 4] anchors) -> [..., 4] boxes; a box head's or a `BoxCoder`'s `decode`.
+        score_threshold: only scores over this are kept.
+        nms_iou: of two boxes of one class that overlap more than this, the weaker is dropped.
+        max_detections: the most to keep in an image.
+        top_k: the candidates that each level passes to NMS; at least `max_detections`.
+    """
+
+    decode_boxes: Callable[[Tensor, Tensor], Tensor]
     score_threshold: float = 0.01
     nms_iou: float = 0.5
     max_detections: int = 100
     top_k: int = 1000
 
     def __call__(
-        self, network: Network, logits: Tensor, deltas: Tensor, sizes: Sequence[tuple[int, int]]
-    ) -> list[Found]:
-        """Logits [B, A, K], deltas [B, A, 4] and each original (width, height) -> detections on the CPU, best first."""
-        boxes, scores, labels = self.candidates(network, logits, deltas)
-        limits = boxes.new_tensor(sizes).repeat(1, 2)[:, None]
-        contents = boxes.new_tensor([self.resize.content(size) for size in sizes]).repeat(1, 2)[:, None]
-        boxes = (boxes * (limits / contents)).clamp(torch.zeros_like(limits), limits)
+        self, scores: Tensor, deltas: Tensor, anchors: Anchors, contents: Sizes, originals: Sizes | None = None
+    ) -> list[Detections]:
+        """[B, A, C] scores and [B, A, 4] deltas -> each image's detections, on the CPU and best first.
+
+        `contents` is the (width, height) of each image within the input, without any padding. Boxes are clipped to it,
+        and scaled to the image's size in `originals` if that is given.
+        """
+        boxes, scores, labels = self.candidates(scores, deltas, anchors)
+        limits = boxes.new_tensor(originals or contents).repeat(1, 2)[:, None]
+        scales = limits / boxes.new_tensor(contents).repeat(1, 2)[:, None]
+        boxes = (boxes * scales).clamp(torch.zeros_like(limits), limits)
         # A box wholly in the padding has no area left, and NaN fails both tests.
         valid = (scores > self.score_threshold) & (boxes[..., 2:] > boxes[..., :2]).all(-1)
         scores, order = scores.masked_fill(~valid, -1).sort(dim=1, descending=True, stable=True)
         boxes, labels, scores = _take(boxes, order).cpu(), labels.gather(1, order).cpu(), scores.cpu()
         return [
-            self.suppress(Found(boxes[image, :count], scores[image, :count], labels[image, :count]))
+            self.suppress(Detections(boxes[image, :count], scores[image, :count], labels[image, :count]))
             for image, count in enumerate(valid.sum(1).tolist())
         ]
 
-    def candidates(self, network: Network, logits: Tensor, deltas: Tensor, fixed_size: bool = False) -> Found:
+    def candidates(self, scores: Tensor, deltas: Tensor, anchors: Anchors, fixed_size: bool = False) -> Detections:
         """Each level's best anchor-class pairs, [B, N], with boxes in input pixels and not yet clipped.
 
         Some are under the threshold. With `fixed_size`, N does not depend on the scores, as an exported graph needs.
         """
-        top_k = max(self.top_k, self.max_detections)
-        scores = network.scheme.scores(logits)
-        classes = scores.shape[-1]
-        places, values, start = [], [], 0
-        for level in scores.split(network.level_sizes, 1):
+        top_k, classes = max(self.top_k, self.max_detections), scores.shape[-1]
+        indices, labels, values, start = [], [], [], 0
+        for level in scores.split(anchors.level_sizes, 1):
             # The best k pairs lie in the best k anchors, which are C times fewer to search.
-            _, anchors = self._best(level.amax(-1), top_k, fixed_size)
-            value, pairs = self._best(_take(level, anchors).flatten(1), top_k, fixed_size)
-            places.append((anchors.gather(1, pairs // classes) + start) * classes + pairs % classes)
+            _, best_anchors = self._best(level.amax(-1), top_k, fixed_size)
+            value, pairs = self._best(_take(level, best_anchors).flatten(1), top_k, fixed_size)
+            indices.append(best_anchors.gather(1, pairs // classes) + start)
+            labels.append(pairs % classes)
             values.append(value)
             start += level.shape[1]
-        place = torch.cat(places, 1)
-        anchors = place // classes
-        boxes = self.coder.decode(_take(deltas, anchors), network.anchors[anchors])
-        return Found(boxes, torch.cat(values, 1), place % classes)
+        chosen = torch.cat(indices, 1)
+        boxes = self.decode_boxes(_take(deltas, chosen), anchors.boxes[chosen])
+        return Detections(boxes, torch.cat(values, 1), torch.cat(labels, 1))
 
-    def suppress(self, found: Found) -> Found:
+    def suppress(self, found: Detections) -> Detections:
         """NMS on one image's [N] candidates, which are sorted best first."""
         # A box is only ever suppressed by a better one, so the search can stop once a prefix gives enough.
         count = 4 * self.max_detections
@@ -76,7 +79,7 @@ class Postprocess:
             keep = batched_nms(found.boxes[:count], found.scores[:count], found.labels[:count], self.nms_iou)
             if len(keep) >= self.max_detections or count >= len(found.scores):
                 keep = keep.sort().values[: self.max_detections]
-                return Found(found.boxes[keep], found.scores[keep], found.labels[keep])
+                return Detections(found.boxes[keep], found.scores[keep], found.labels[keep])
             count *= 3
 
     def _best(self, scores: Tensor, top_k: int, fixed_size: bool) -> tuple[Tensor, Tensor]:

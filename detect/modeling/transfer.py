@@ -14,13 +14,16 @@ def transfer_weights(network: Network, weights: Mapping[str, Tensor], scheme: Sc
     The other classes' outputs stay as initialised. Raises ValueError if the architectures differ.
     """
     own = network.state_dict()
+    # A branch that only one of them has starts afresh, or is left behind.
+    unshared = {key for key in own.keys() ^ weights.keys() if key.startswith("branches.")}
+    own = {key: value for key, value in own.items() if key not in unshared}
     # Sigmoid and softmax logits mean different things, so none carry over between them.
     known = (
         {_plain(name): row for row, name in enumerate(scheme.outputs)} if type(scheme) is type(network.scheme) else {}
     )
     outputs = network.scheme.outputs
     pairs = {row: known[_plain(name)] for row, name in enumerate(outputs) if _plain(name) in known}
-    if differing := sorted(own.keys() ^ weights.keys()):
+    if differing := sorted((own.keys() ^ weights.keys()) - unshared):
         raise ValueError(f"only one of them has {differing[0]}")
     # The last layers have outputs for each anchor in a cell, so under other anchors they start afresh.
     last_box_layers = [key for key in own if key.startswith("box_head.outputs.") and key.endswith("bias")]

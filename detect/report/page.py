@@ -9,14 +9,16 @@ from typing import NamedTuple
 import jinja2
 
 from detect.errors import DetectError
-from detect.files import write_atomic
-from detect.overwriting import REPORT_PAGE, guard_output
-from detect.report.analysis import RECALLS, ClassFigures
 from detect.report.charts import Chart, Line, known, line_chart
-from detect.report.mistakes import FALSE_KINDS, KINDS
-from detect.report.runs import Run, read_runs
+from detect.runs.analysis import RECALLS, ClassFigures
+from detect.runs.mistakes import FALSE_KINDS, KINDS
+from detect.runs.reading import Run, read_runs
+from detect.runs.state import loss_terms
+from detect.utils.files import write_atomic
+from detect.utils.overwriting import REPORT_PAGE, guard_output
 
 MOST_PR_CURVES = 100
+_TITLES = {"class_loss": "Classification loss", "box_loss": "Box loss"}
 
 
 class Tally(NamedTuple):
@@ -88,15 +90,16 @@ def _template() -> jinja2.Template:
 
 
 def _curves(runs: list[Run]) -> list[Chart]:
-    def lines(key: str, scale: float = 1, dashed: bool = False) -> list[Line]:
-        series = [known((row.epoch, getattr(row, key)) for row in run.history) for run in runs]
-        return [Line(index, [(x, y * scale) for x, y in points], dashed) for index, points in enumerate(series)]
+    def loss_lines(key: str, dashed: bool) -> list[Line]:
+        series = [known((row.epoch, row.losses.get(key)) for row in run.history) for run in runs]
+        return [Line(index, points, dashed) for index, points in enumerate(series)]
 
-    return [
-        line_chart("Validation mAP, %", lines("map", 100)),
-        line_chart("Classification loss", lines("class_loss") + lines("val_class_loss", dashed=True)),
-        line_chart("Box loss", lines("box_loss") + lines("val_box_loss", dashed=True)),
-    ]
+    percents = [known((row.epoch, row.map and 100 * row.map) for row in run.history) for run in runs]
+    charts = [line_chart("Validation mAP, %", [Line(index, points) for index, points in enumerate(percents)])]
+    for term in dict.fromkeys(term for run in runs for row in run.history for term in loss_terms(row.losses)):
+        lines = loss_lines(term, dashed=False) + loss_lines(f"val_{term}", dashed=True)
+        charts.append(line_chart(_TITLES.get(term, term), lines))
+    return charts
 
 
 def _pr_curves(classes: list[str], figures: list[dict[str, ClassFigures]]) -> list[Chart]:

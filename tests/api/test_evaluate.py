@@ -94,8 +94,8 @@ def test_training_images_are_left_out_or_else_counted(run, data):
 def test_a_resumed_run_keeps_its_split_or_refuses(tiny, run, data, tmp_path, monkeypatch, format_1):
     folder = tmp_path / "run"
     interrupt(monkeypatch, {**tiny, "data.root": data, "output": folder}, after=3)
-    if format_1:
-        torch.save({**torch.load(folder / "last.pt"), "version": 1, "image_hashes": None}, folder / "last.pt")
+    if format_1:  # It knew the held-out images by their paths alone.
+        torch.save({**torch.load(folder / "last.pt"), "image_hashes": None}, folder / "last.pt")
     before, copy = held_out(folder), shutil.copytree(folder, tmp_path / "copy")
     move(data, ("train", "val", "train/more"))
     assert sorted(held_out(detect.resume(folder).output)) == sorted(before)

@@ -16,9 +16,9 @@ import pytest
 import torch
 
 import detect
-from detect.checkpoint import Checkpoint
-from detect.engine.step import Stepper
+from detect.engine.step import TrainStep
 from detect.errors import DetectError
+from detect.runs.checkpoint import Checkpoint
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="uses POSIX signals and limits")
 
@@ -95,7 +95,7 @@ def state(folder):
 
 def interrupt(monkeypatch, keys, after):
     """Train here, with a Ctrl-C during step number `after`."""
-    step, calls = Stepper.__call__, iter(range(1, 10**6))
+    step, calls = TrainStep.__call__, iter(range(1, 10**6))
 
     def stepping(*args):
         if next(calls) == after:
@@ -103,7 +103,7 @@ def interrupt(monkeypatch, keys, after):
         return step(*args)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt, match="detect train --resume"):
-        patch.setattr(Stepper, "__call__", stepping)
+        patch.setattr(TrainStep, "__call__", stepping)
         detect.train(None, keys)
 
 
@@ -194,13 +194,13 @@ def test_changed_classes_and_settings_are_refused(keys, tmp_path, monkeypatch):
 
 
 def test_a_timed_run_resumes_with_the_time_that_it_had_left(keys, tmp_path, monkeypatch):
-    clock, step = [0.0], Stepper.__call__
+    clock, step = [0.0], TrainStep.__call__
 
     def ten_seconds(*args):
         clock[0] += 10
         return step(*args)
 
-    monkeypatch.setattr(Stepper, "__call__", ten_seconds)
+    monkeypatch.setattr(TrainStep, "__call__", ten_seconds)
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
     interrupt(monkeypatch, {**keys, "train.minutes": 2.5, "output": tmp_path}, after=8)
     clock[0] += 1000

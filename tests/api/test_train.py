@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import shutil
@@ -11,14 +12,14 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import detect
-from detect.checkpoint import Checkpoint
 from detect.cli import main
 from detect.config import load_config
 from detect.data.shapes import generate_shapes
-from detect.engine.step import Stepper
+from detect.engine.step import TrainStep
 from detect.engine.validation import Validator
 from detect.errors import DetectError
 from detect.modeling.network import Network
+from detect.runs.checkpoint import Checkpoint
 
 BOX_LOSSES = ["log_cosh", "xtanh", "xsigmoid", "smooth_l1", "l1", "mse", "giou", "diou", "ciou"]
 
@@ -158,11 +159,11 @@ def test_early_stopping(tiny, tmp_path):
 def test_an_image_that_breaks_in_mid_run_is_skipped_in_training_and_an_error_in_scoring(
     tiny, tmp_path, monkeypatch, capsys
 ):
-    step = Stepper.__call__
+    step = TrainStep.__call__
     for split in ("train", "val"):
         root = shutil.copytree(tiny["data.root"], tmp_path / split)
         victim = root / f"JPEGImages/{split}_0003.jpg"
-        monkeypatch.setattr(Stepper, "__call__", lambda *args, path=victim: (path.write_bytes(b""), step(*args))[1])
+        monkeypatch.setattr(TrainStep, "__call__", lambda *args, path=victim: (path.write_bytes(b""), step(*args))[1])
         keys = {**tiny, "data.root": root, "output": tmp_path / f"{split}_run"}
         if split == "train":
             assert detect.train(None, keys).results["epochs"] == 3
@@ -257,14 +258,14 @@ def test_a_lucky_early_score_does_not_beat_the_final_weights(tiny, tmp_path, mon
 
 
 def test_clearly_better_earlier_weights_are_kept_and_their_own_score_is_given(overfit, tmp_path, monkeypatch, capsys):
-    step = Stepper.__call__
+    step, steps = TrainStep.__call__, itertools.count()
 
-    def spoil_the_end(stepper, parts, rate, progress):
-        if progress > 0.95:
-            stepper.network.box_head.outputs[0].bias.data += 0.5
-        return step(stepper, parts, rate, progress)
+    def spoil_the_end(train_step, *args):
+        if next(steps) > 114:
+            train_step.network.box_head.outputs[0].bias.data += 0.5
+        return step(train_step, *args)
 
-    monkeypatch.setattr(Stepper, "__call__", spoil_the_end)
+    monkeypatch.setattr(TrainStep, "__call__", spoil_the_end)
     keys = {key: value for key, value in overfit.items() if key != "augment"} | {"eval.every": 2, "output": tmp_path}
     assert main(["train", *(f"{key}={value}" for key, value in keys.items())]) == 0
     results = json.loads((tmp_path / "results.json").read_text())
@@ -291,9 +292,9 @@ def test_a_dead_run_is_an_error_that_names_the_rate(tiny, tmp_path, recipe, lr, 
 
 @pytest.mark.parametrize("lost", [2, 20])
 def test_lost_training_images_are_recorded_and_many_stop_the_run(tiny, tmp_path, monkeypatch, lost):
-    root, step = shutil.copytree(tiny["data.root"], tmp_path / "data"), Stepper.__call__
+    root, step = shutil.copytree(tiny["data.root"], tmp_path / "data"), TrainStep.__call__
     victims = sorted(root.glob("JPEGImages/train_*"))[:lost]
-    monkeypatch.setattr(Stepper, "__call__", lambda *args: ([path.unlink(True) for path in victims], step(*args))[1])
+    monkeypatch.setattr(TrainStep, "__call__", lambda *args: ([path.unlink(True) for path in victims], step(*args))[1])
     keys = {**tiny, "data.root": root, "data.cache_gb": 0, "output": tmp_path / "run"}
     if lost == 2:
         assert len(detect.train(None, keys).results["lost_images"]) == 2

@@ -7,7 +7,7 @@ from PIL import Image
 
 from detect.api.check import check
 from detect.cli import main
-from detect.drawing import colour
+from detect.utils.drawing import colour
 from tests.data.writers import SPLITS, TRAIN, VAL, dataset, image, voc, write
 
 NAMES = ["[bold]x[/bold]", "<b>é", ":smile:"]

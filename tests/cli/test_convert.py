@@ -11,8 +11,8 @@ from torchvision.models.detection import retinanet_resnet50_fpn_v2
 
 import detect
 from detect.api import convert
-from detect.checkpoint import Checkpoint
 from detect.cli import main
+from detect.runs.checkpoint import Checkpoint
 from tests.inference.checkpoints import stir_norms
 
 NAME = "retinanet_resnet50_fpn_v2"

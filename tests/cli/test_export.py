@@ -81,7 +81,7 @@ def test_the_lines_in_the_docs_run_without_torch(exported, shapes):
 
 @pytest.mark.parametrize("fault", ["boxes", "scores", "nms"])
 def test_the_check_can_fail(exported, fault):
-    from detect.inference.onnx_check import check
+    from detect.export.check import check
 
     detector = Detector.load(exported / "best.pt", "cpu")
     postprocess = replace(detector.postprocess, nms_iou=0.05) if fault == "nms" else detector.postprocess
@@ -95,7 +95,7 @@ def test_without_nms(tmp_path, images):
     detector = Detector.load(lively_checkpoint(tmp_path / "best.pt"), "cpu")
     assert export(tmp_path, "--no-nms") == 0
     boxes, scores = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"images": images})
-    logits, _ = detector.network(torch.from_numpy(images).permute(0, 3, 1, 2))
+    logits = detector.network(torch.from_numpy(images).permute(0, 3, 1, 2))["logits"]
     np.testing.assert_allclose(scores, logits.sigmoid(), atol=1e-4)
     best = boxes[0, scores[0].max(1).argmax()].clip(0, [96, 64] * 2)
     np.testing.assert_allclose(best, detector(images[0]).boxes[0], atol=1e-3)

@@ -47,7 +47,7 @@ print("loaded:", [name for name in ("torch", "numpy", "pydantic") if name in sys
 def test_keys(capsys):
     assert main(["keys", "loss"]) == 0
     output = capsys.readouterr().out
-    assert "loss.box=log_cosh  (with no --cfg: giou)\n    The box loss." in output
+    assert "loss.box=giou\n    The box loss." in output
     assert "train.lr" not in output
 
 

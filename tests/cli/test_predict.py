@@ -12,9 +12,9 @@ from PIL import Image
 from detect import Detector
 from detect.api.check import check
 from detect.cli import main
-from detect.folders import MANIFEST
-from detect.inference.detector import Prediction
+from detect.inference.prediction import Prediction
 from detect.inference.video import Video, write_video
+from detect.utils.folders import MANIFEST
 from tests.data.writers import TRAIN, VAL, write, yolo
 from tests.inference.checkpoints import lively_checkpoint
 

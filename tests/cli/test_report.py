@@ -9,9 +9,9 @@ from PIL import Image
 
 from detect.cli import main
 from detect.config import load_config
-from detect.data.table import AnnotationTable
 from detect.evaluation import Detections, score
-from detect.report.analysis import write_analysis
+from detect.runs.analysis import write_analysis
+from detect.structures.table import AnnotationTable
 
 NASTY = '"><script>alert(1)</script>{{7*7}}é猫'
 
@@ -48,7 +48,7 @@ def make_run(name, overrides=None, classes=("cat", "dog")):
     """A finished run that found one of two cats and no dog, and whose image has gone since."""
     folder = Path(name)
     folder.mkdir(parents=True)
-    config = load_config(overrides=overrides).model_dump(mode="json")
+    config = load_config("retinanet.yaml", overrides).model_dump(mode="json")
     (folder / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
     rows = [{"epoch": 1, "class_loss": None, "minutes": 1}, {"epoch": 2, "class_loss": 0.5, "map": 0.25, "minutes": 2}]
     (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))

@@ -4,8 +4,10 @@ import pytest
 import yaml
 
 from detect.config import Config, load_config, parse_overrides
+from detect.config.load import config_layers, keys_set_by_user, merge_layers
 from detect.config.recipes import SHIPPED
 from detect.config.schema import describe_keys
+from detect.config.unused_keys import unused_key_notes
 from detect.errors import DetectError
 
 CLEAN = "train:\n  lr: 0.0001\ndata:\n  root: photos\n"
@@ -109,9 +111,62 @@ def test_voc_ce_changes_one_key():
 @pytest.mark.parametrize("recipe", sorted(path.name for path in SHIPPED.glob("*.yaml")))
 def test_a_recipe_survives_being_written_out(tmp_path, recipe):
     config = load_config(recipe)
-    assert config != Config()
+    assert (config == Config()) == (recipe == "default.yaml")
     assert load(tmp_path, yaml.safe_dump(config.model_dump(mode="json"))) == config
 
 
 def test_every_key_has_help():
     assert [key for key, (_, text) in describe_keys().items() if not text] == []
+
+
+def test_a_key_means_the_same_in_a_file_and_on_the_command_line(tmp_path):
+    assert load(tmp_path, "data.root: x") == load_config(None, {"data.root": "x"})
+    assert load(tmp_path, "extends: default.yaml\ndata.root: x") == load_config(None, {"data.root": "x"})
+
+
+def test_another_optimiser_or_kind_of_anchor_drops_the_values_meant_for_the_last(tmp_path):
+    stored = yaml.safe_dump(Config().model_dump(mode="json"))
+    for content in ("", stored):
+        config = load(tmp_path, content, ["train.optimizer=adamw", "anchors.kind=retinanet"])
+        assert (config.train.lr, config.train.backbone_lr_scale, len(config.anchors.shapes((64, 64))[0])) == (
+            1e-3,
+            0.1,
+            9,
+        )
+    assert load(tmp_path, stored, ["train.optimizer=adamw", "train.lr=0.3"]).train.lr == 0.3
+
+
+def notes(cfg, overrides=None):
+    layers = config_layers(cfg, overrides)
+    return unused_key_notes(merge_layers(layers), keys_set_by_user(layers))
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("loss.alpha", 0.25),
+        ("loss.neg_pos_ratio", 2),
+        ("loss.box_beta", 1),
+        ("matcher.positive_iou", 0.6),
+        ("matcher.background_iou", 0.3),
+        ("anchors.fit", True),
+        ("anchors.per_cell", [4, 6, 6, 6, 4, 4]),
+        ("train.decay_at", [0.5]),
+    ],
+)
+def test_a_key_with_no_effect_gets_a_line_whose_advice_works(tmp_path, key, value):
+    (tmp_path / "mine.yaml").write_text(f"{key}: {value}")
+    [line] = notes(None, {key: value})
+    assert line.startswith(f"{key} has no effect") and notes(tmp_path / "mine.yaml") == [line]
+    advice = line.partition("It counts with ")[2].split()[0].rstrip(",.")
+    assert notes(None, {key: value} | parse_overrides([advice])) == []
+
+
+def test_shipped_recipes_and_stored_configs_get_no_such_line(tmp_path):
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(Config().model_dump(mode="json")))
+    assert notes(tmp_path / "config.yaml") == notes("voc_ssd300.yaml", {"loss.box": "giou"}) == []
+
+
+def test_a_config_of_a_later_format_is_refused(tmp_path):
+    with pytest.raises(DetectError, match="format version 3.*Upgrade"):
+        load(tmp_path, "format_version: 3")

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from detect.data import limits
 from detect.data.dataset import load_dataset, load_split
 from detect.errors import DetectError
 from detect.evaluation import METRICS, Detections, score
-from detect.images import read_image
+from detect.utils import limits
+from detect.utils.images import read_image
 from tests.data.writers import (
     TRAIN,
     VAL,

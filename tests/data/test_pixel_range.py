@@ -9,7 +9,7 @@ from PIL import Image
 
 from detect.data.dataset import load_dataset
 from detect.errors import DetectError
-from detect.images import read_image
+from detect.utils.images import read_image
 from tests.data.writers import problems, voc_xml, write
 
 INSIDE, OUTSIDE = (25, 40), (55, 80)

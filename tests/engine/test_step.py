@@ -4,22 +4,22 @@ import torch
 import torch.distributed as dist
 import torch.multiprocessing
 
-from detect.build import build_network
+from detect.api.job import build_step
+from detect.build import build_network, build_progressive_resizing
 from detect.config import load_config
-from detect.data.loader import Batch
-from detect.engine.kernel_bugs import guard_convolutions, memory_format
-from detect.engine.schedule import default_epochs, rate_factor
-from detect.engine.step import Stepper
-from detect.engine.team import Team, join_team
-from detect.objects import Objects
+from detect.engine.distributed import Distributed, init_distributed
+from detect.loading.loader import Batch
+from detect.modeling.kernel_bugs import guard_convolutions, memory_format
+from detect.optim.schedule import default_epochs, rate_factor
+from detect.structures.ground_truth import GroundTruth
 
 CPU = torch.device("cpu")
 
 
-def make_stepper(keys, team=None, device=CPU):
+def make_step(keys, distributed=None, device=CPU):
     torch.manual_seed(0)
-    config = load_config(overrides={"train.precision": "float32", **keys})
-    return Stepper(build_network(config, ["a", "b"]), config, device, team or Team())
+    config = load_config("retinanet.yaml", {"train.precision": "float32", **keys})
+    return build_step(config, build_network(config, ["a", "b"]), device, distributed or Distributed())
 
 
 def batch(indices):
@@ -27,12 +27,12 @@ def batch(indices):
     images = torch.randint(256, (5, 64, 64, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     boxes = [np.array([[5, 8, 30, 28], [20, 20, 60, 50]][:count]).reshape(-1, 4) for count in (2, 1, 2, 0, 0)]
     chosen = [boxes[index] for index in indices]
-    return Batch(images[indices], Objects.gather(chosen, [np.arange(len(each)) for each in chosen]), indices, [])
+    return Batch(images[indices], GroundTruth.gather(chosen, [np.arange(len(each)) for each in chosen]), indices, [])
 
 
-def gradients(stepper, parts):
-    stepper.backward([batch(part) for part in parts])
-    return torch.cat([weight.grad.flatten() for weight in stepper.weights]).cpu()
+def gradients(step, parts):
+    step.backward([batch(part) for part in parts])
+    return torch.cat([weight.grad.flatten() for weight in step.weights]).cpu()
 
 
 def frozen_keys(tiny):
@@ -49,14 +49,14 @@ def assert_same(ours, plain):
 def test_accumulation_gives_the_plain_gradient(tiny, device):
     for keys in frozen_keys(tiny):
         with torch.backends.cudnn.flags(enabled=False):
-            plain = gradients(make_stepper(keys, device=device), [[0, 1, 2, 3, 4]])
-            assert_same(gradients(make_stepper(keys, device=device), [[0, 1], [2], [3, 4]]), plain)
+            plain = gradients(make_step(keys, device=device), [[0, 1, 2, 3, 4]])
+            assert_same(gradients(make_step(keys, device=device), [[0, 1], [2], [3, 4]]), plain)
 
 
 def _process(rank, folder, settings):
     dist.init_process_group("gloo", init_method=(folder / "meeting").as_uri(), rank=rank, world_size=2)
     splits = [[[0, 1, 2]], [[0], [1, 2]]] if rank == 0 else [[[3, 4]], [[3], [4]]]
-    results = [[gradients(make_stepper(keys, Team(rank, 2)), parts) for parts in splits] for keys in settings]
+    results = [[gradients(make_step(keys, Distributed(rank, 2)), parts) for parts in splits] for keys in settings]
     torch.save(results, folder / f"{rank}.pt")
     dist.destroy_process_group()
 
@@ -66,42 +66,42 @@ def test_two_processes_give_the_plain_gradient_when_one_has_no_objects(tiny, tmp
     for rank in (0, 1):
         for keys, results in zip(frozen_keys(tiny), torch.load(tmp_path / f"{rank}.pt"), strict=True):
             for result in results:
-                assert_same(result, gradients(make_stepper(keys), [[0, 1, 2, 3, 4]]))
+                assert_same(result, gradients(make_step(keys), [[0, 1, 2, 3, 4]]))
 
 
-@pytest.mark.parametrize("fault", ["classification loss", "box loss", "gradient"])
+@pytest.mark.parametrize("fault", ["class loss", "box loss", "gradient"])
 def test_a_non_finite_step_changes_nothing(tiny, fault, device):
-    stepper = make_stepper(tiny, device=device)
-    network = stepper.network
-    assert stepper([batch([0, 1])], 1.0).fault is None
+    step = make_step(tiny, device=device)
+    network = step.network
+    assert step([batch([0, 1])], 1.0).non_finite is None
     before = {key: value.clone() for key, value in network.state_dict().items()}
     if fault == "gradient":
-        hook = stepper.weights[0].register_hook(lambda grad: grad * torch.inf)
+        hook = step.weights[0].register_hook(lambda grad: grad * torch.inf)
     else:
         layer = network.box_head if fault == "box loss" else network.backbone.body.conv1
         hook = layer.register_forward_hook(lambda _, __, output: output * torch.nan)
-    assert stepper([batch([1, 2])], 1.0).fault == fault
+    assert step([batch([1, 2])], 1.0).non_finite == fault
     assert all(torch.equal(value, before[key]) for key, value in network.state_dict().items())
     hook.remove()
-    assert stepper([batch([1, 2])], 1.0).fault is None
+    assert step([batch([1, 2])], 1.0).non_finite is None
     assert all(value.isfinite().all() for value in network.state_dict().values())
 
 
 def test_frozen_norm_stays_as_it_was(tiny):
-    stepper = make_stepper({**tiny, "train.freeze_norm": True})
-    body = stepper.network.eval().backbone.body  # as validation leaves it
+    step = make_step({**tiny, "train.freeze_norm": True})
+    body = step.network.eval().backbone.body  # as validation leaves it
     before = {key: value.clone() for key, value in body.state_dict().items()}
-    stepper([batch([0, 1])], 1.0)
+    step([batch([0, 1])], 1.0)
     changed = {key for key, value in body.state_dict().items() if not torch.equal(value, before[key])}
     assert changed
     assert all(before[key].ndim == 4 for key in changed)
 
 
 def test_a_pretrained_backbones_early_layers_stay_as_they_were(tiny):
-    stepper = make_stepper({**tiny, "model.pretrained": True, "train.freeze_to_stride": 8})
-    body = stepper.network.backbone.body
+    step = make_step({**tiny, "model.pretrained": True, "train.freeze_to_stride": 8})
+    body = step.network.backbone.body
     before = {key: value.clone() for key, value in body.state_dict().items()}
-    stepper([batch([0, 1])], 1.0)
+    step([batch([0, 1])], 1.0)
     changed = {key.split(".")[0] for key, value in body.state_dict().items() if not torch.equal(value, before[key])}
     assert changed == {"layer3", "layer4"}
 
@@ -109,7 +109,7 @@ def test_a_pretrained_backbones_early_layers_stay_as_they_were(tiny):
 def test_only_a_pretrained_backbones_depthwise_filters_are_frozen(tiny):
     keys = {**tiny, "model.backbone": "test_convnext", "train.freeze_depthwise": True, "train.freeze_to_stride": 0}
     for pretrained in (False, True):
-        weights = dict(make_stepper({**keys, "model.pretrained": pretrained}).network.named_parameters())
+        weights = dict(make_step({**keys, "model.pretrained": pretrained}).network.named_parameters())
         frozen = {name for name, weight in weights.items() if not weight.requires_grad}
         assert frozen == {name for name in weights if pretrained and ".conv_dw." in name}
 
@@ -121,41 +121,43 @@ def test_only_a_pretrained_backbones_depthwise_filters_are_frozen(tiny):
         ({"model.neck": "ssd"}, 128),
         ({"train.patience": 2}, 128),
         ({"model.backbone": "swin_tiny_patch4_window7_224"}, 128),
+        ({"model.backbone": "halonet26t", "data.image_size": 256}, 256),  # which takes only multiples of its windows
     ],
 )
 def test_images_grow_if_the_run_can_take_that(tiny, keys, first):
-    stepper = make_stepper({**tiny, "data.image_size": 128, "train.start_scale": 0.5, **keys})
-    part, seen = batch([0, 1]), []
-    part = part._replace(images=part.images.repeat(1, 2, 2, 1))
-    stepper.network.register_forward_pre_hook(
-        lambda network, inputs: seen.append((inputs[0].shape[-1], network.training))
-    )
-    assert [stepper([part], 1.0, progress).fault for progress in (0, 1)] == [None, None]
-    assert seen == [(first, True), (128, True)]
+    config = load_config(overrides={**tiny, "data.image_size": 128, "train.start_scale": 0.5, **keys})
+    network = build_network(config, ["a"])
+    resizing = build_progressive_resizing(config, network)
+    assert (resizing.size_at(0.1), resizing.size_at(1)) == ((first, first), network.size)
+    assert network.training
+
+
+def test_a_backbone_with_3d_convolutions_trains(tiny):
+    assert make_step({**tiny, "model.backbone": "lambda_resnet26t"})([batch([0, 1])], 1.0).non_finite is None
 
 
 def test_clipping_bounds_the_step(tiny):
     keys = {"train.optimizer": "sgd", "train.lr": 1, "train.weight_decay": 0, "train.clip_grad_norm": 0.01}
-    stepper = make_stepper({**tiny, **keys})
-    before = torch.cat([weight.detach().flatten() for weight in stepper.weights])
-    stepper([batch([0, 1])], 1.0)
-    after = torch.cat([weight.detach().flatten() for weight in stepper.weights])
+    step = make_step({**tiny, **keys})
+    before = torch.cat([weight.detach().flatten() for weight in step.weights])
+    step([batch([0, 1])], 1.0)
+    after = torch.cat([weight.detach().flatten() for weight in step.weights])
     assert (after - before).norm() == pytest.approx(0.01, rel=1e-2)
 
 
 def test_only_a_pretrained_backbone_learns_more_slowly(tiny):
     for pretrained, rates in [(False, {0.005}), (True, {0.005, 0.0005})]:
-        groups = make_stepper({**tiny, "model.pretrained": pretrained}).optimizer.param_groups
+        groups = make_step({**tiny, "model.pretrained": pretrained}).optimizer.param_groups
         assert {group["peak_lr"] for group in groups} == rates
 
 
 def test_schedules():
-    train = load_config().train
+    train = load_config("retinanet.yaml").train
     assert rate_factor(train, 9, 0) == pytest.approx(0.1)
     assert rate_factor(train, 5000, 0.5) == pytest.approx(0.5)
     assert rate_factor(train, 3, 0.1) > 0.95  # a short run is not all warm-up
-    step = train.model_copy(update={"schedule": "step"})
-    assert [rate_factor(step, 999, at) for at in (0.5, 0.7, 0.9)] == pytest.approx([1, 0.1, 0.01])
+    stepped = train.model_copy(update={"schedule": "step"})
+    assert [rate_factor(stepped, 999, at) for at in (0.5, 0.7, 0.9)] == pytest.approx([1, 0.1, 0.01])
     trapezoid = train.model_copy(update={"schedule": "trapezoid"})
     assert [rate_factor(trapezoid, 999, at) for at in (0.2, 0.5, 0.75, 1.01)] == pytest.approx([1, 1, 0.5, 0])
     assert (default_epochs(4), default_epochs(4000)) == (200, 24)
@@ -171,11 +173,11 @@ def test_schedules():
 )
 def test_bfloat16_gradients_are_right_on_maps_one_cell_wide(tiny, keys):
     def weight_gradients(precision):
-        stepper = make_stepper({**tiny, **keys, "train.precision": precision, "train.freeze_norm": True})
+        step = make_step({**tiny, **keys, "train.precision": precision, "train.freeze_norm": True})
         garbage = [torch.full((size,), 1e30) for size in (10**3, 10**4, 10**5) * 20]  # for a kernel to find
         del garbage
-        stepper.backward([batch([0, 1, 2])])
-        return torch.cat([weight.grad.flatten() for weight in stepper.network.neck.extra.parameters()])
+        step.backward([batch([0, 1, 2])])
+        return torch.cat([weight.grad.flatten() for weight in step.network.neck.extra.parameters()])
 
     for _ in range(3):
         exact, half = weight_gradients("float32"), weight_gradients("bfloat16")
@@ -196,22 +198,15 @@ def test_mps_trains_in_the_plain_memory_format():
     assert memory_format(CPU) == torch.channels_last
 
 
-def test_sizes_that_a_backbone_cannot_take_are_passed_over(tiny):
-    stepper = make_stepper({**tiny, "model.backbone": "halonet26t", "data.image_size": 256, "train.start_scale": 0.5})
-    part = batch([0])
-    part = part._replace(images=part.images.repeat(1, 4, 4, 1))
-    assert [stepper([part], 1.0, progress).fault for progress in (0, 0.2)] == [None, None]
-
-
 def test_an_error_in_one_process_is_raised_without_waiting_for_the_others(monkeypatch):
     left = []
     monkeypatch.setenv("WORLD_SIZE", "2")
     for name, value in {"init_process_group": None, "get_rank": 0, "get_world_size": 2}.items():
         monkeypatch.setattr(dist, name, lambda *_, value=value, **__: value)
     monkeypatch.setattr(dist, "destroy_process_group", lambda: left.append(True))  # under NCCL, this would wait
-    with pytest.raises(MemoryError), join_team(CPU):
+    with pytest.raises(MemoryError), init_distributed(CPU):
         raise MemoryError
     assert not left
-    with join_team(CPU):
+    with init_distributed(CPU):
         pass
     assert left

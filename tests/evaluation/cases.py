@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from detect.data.table import AnnotationTable
 from detect.evaluation import Detections
+from detect.structures.table import AnnotationTable
 
 
 def random_case(seed, images=6, most=12, crowd=0.0, difficult=0.0):

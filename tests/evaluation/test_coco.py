@@ -7,8 +7,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from detect.data.dataset import load_split
-from detect.data.table import AnnotationTable, Texts
 from detect.evaluation import METRICS, Detections, read_detections, score
+from detect.structures.table import AnnotationTable, Texts
 from tests.data.writers import as_detections
 from tests.evaluation.cases import one_image, random_case
 

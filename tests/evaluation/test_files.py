@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from detect.data.classes import with_classes
-from detect.data.table import Texts
 from detect.errors import DetectError
 from detect.evaluation import Detections, read_detections, write_detections
+from detect.structures.table import Texts
 from tests.data.writers import write
 from tests.evaluation.cases import one_image, random_case
 

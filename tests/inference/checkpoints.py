@@ -3,8 +3,8 @@
 import torch
 
 from detect.build import build_network
-from detect.checkpoint import Checkpoint
 from detect.config import load_config
+from detect.runs.checkpoint import Checkpoint
 
 CLASSES = ["circle", "square", "triangle"]
 
@@ -19,7 +19,7 @@ def lively_checkpoint(path, overrides=None, classes=CLASSES, threshold=0.3):
         "anchors.sizes": [12, 24, 48],
         "anchors.reference_size": None,
     }
-    config = load_config(overrides=keys | (overrides or {}))
+    config = load_config("retinanet.yaml", keys | (overrides or {}))
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(0)
         network = build_network(config, classes)

@@ -7,10 +7,11 @@ import torch
 from PIL import Image
 
 from detect import DetectError, Detector
+from detect.build import build_postprocess, build_resize
 from detect.data.dataset import load_split
-from detect.engine.team import Team
 from detect.engine.validation import Validator
 from detect.inference.restore import restore
+from detect.inference.video import Video, write_video
 from tests.inference.checkpoints import CLASSES, lively_checkpoint
 
 
@@ -41,7 +42,7 @@ def test_boxes_are_those_that_scoring_sees(tmp_path, shapes, overrides, device):
     path = lively_checkpoint(tmp_path / "best.pt", overrides)
     _, config, network = restore(path)
     truth = load_split(shapes, [], classes=CLASSES)
-    scored = Validator(network, config, truth, Team())().detections
+    scored = Validator(network, build_resize(config), build_postprocess(config, network), truth)().detections
     predictions = list(Detector.load(path, device).predict(map(truth.path, range(len(truth))), batch_size=3))
     assert len(predictions) == len(truth)
     for index, found in enumerate(predictions):
@@ -106,7 +107,7 @@ def test_a_bad_setting_is_refused_at_the_call(detector, options):
 
 
 def test_a_crowd_is_labelled_once_a_class(detector, photos, monkeypatch):
-    monkeypatch.setattr("detect.drawing.draw_boxes", lambda image, boxes, texts, colours: texts)
+    monkeypatch.setattr("detect.utils.drawing.draw_boxes", lambda image, boxes, texts, colours: texts)
     few, crowd = detector(photos[0], 0.45), detector(photos[0], 0.0)
     assert len(few) > 3 and all(few.draw())
     assert sorted(text.split()[0] for text in crowd.draw() if text) == sorted(set(crowd.names))
@@ -119,8 +120,8 @@ def test_unreadable_images(detector, photos, tmp_path):
         list(detector.predict(paths))
     assert [found.path for found in detector.predict(paths, batch_size=1, on_error=errors.append)] == photos[:2]
     assert len(errors) == 2 and "absent.jpg" in str(errors[1])
-    with pytest.raises(DetectError, match="not Tensor"):
-        list(detector.predict(torch.zeros(3, 8, 8)))
+    with pytest.raises(DetectError, match="not int"):
+        list(detector.predict(7))
 
 
 def test_loading_fetches_nothing_and_leaves_the_random_state(tmp_path, monkeypatch):
@@ -155,7 +156,7 @@ def test_listed_strides_give_way_at_another_input_size(tmp_path):
     keys |= {"data.image_size": 300, "anchors.strides": [8, 16, 32, 64, 100, 300]}
     path = lively_checkpoint(tmp_path / "a.pt", keys)
     for size, centre in ((300, 150), (512, 384)):  # of the last cell: the only one, and then one of 2 x 2
-        anchors = Detector.load(path, "cpu", {"data.image_size": size}).network.anchors
+        anchors = Detector.load(path, "cpu", {"data.image_size": size}).network.anchors().boxes
         assert (anchors[-1, :2] + anchors[-1, 2:]).tolist() == pytest.approx([2 * centre] * 2)
 
 
@@ -170,3 +171,24 @@ def test_deep_images_are_read_in_the_checkpoints_range(tmp_path, photos):
         assert_same(detector(source), detector(grey))
     assert_same(detector(counts, tile=40), detector(grey, tile=40))
     np.testing.assert_array_equal(detector(tmp_path / "deep.png").draw(), detector(grey).draw(grey))
+
+
+def test_tensors(detector, photos):
+    tensor = torch.from_numpy(np.array(Image.open(photos[0]))).permute(2, 0, 1)
+    wanted = detector(photos[0])
+    for found in [detector(tensor), *detector.predict(tensor / 255), *detector.predict(torch.stack([tensor] * 2))]:
+        assert_same(found, wanted)
+    np.testing.assert_array_equal(detector(tensor).draw(tensor), wanted.draw())
+    for bad, cause in ((tensor.permute(1, 2, 0), "3, height, width"), (tensor / 64 - 2, "normalise")):
+        with pytest.raises(DetectError, match=cause):
+            detector(bad)
+
+
+def test_a_video_file_stands_for_its_frames(detector, photos, tmp_path):
+    clip, errors = tmp_path / "clip.mp4", []
+    write_video(clip, [np.array(Image.open(path)) for path in photos[:3]], 10)
+    found = list(detector.predict([clip, tmp_path / "absent.mp4", photos[0]], on_error=errors.append))
+    assert [(each.path, each.frame) for each in found] == [(clip, 0), (clip, 1), (clip, 2), (photos[0], None)]
+    assert len(errors) == 1
+    for each, frame in zip(found, Video(clip), strict=False):
+        assert_same(each, detector(frame))

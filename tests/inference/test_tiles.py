@@ -6,7 +6,7 @@ from torchvision.ops import box_iou
 
 from detect import Detector
 from detect.inference.tiles import OVERLAP, merge_tiles, tile_windows
-from detect.modeling.postprocess import Found
+from detect.modeling.postprocess import Detections
 from tests.inference.checkpoints import lively_checkpoint
 
 
@@ -48,7 +48,7 @@ def test_each_object_comes_out_once(seed, whole_sees):
         boxes = (truth - np.tile(window[:2], 2) + random.uniform(-0.4, 0.4, truth.shape)).clip(0, limits)
         seen = (boxes[:, 2:] - boxes[:, :2]).min(1) > (whole_sees if view == 0 else 1)
         columns = boxes[seen].astype("f"), random.uniform(0.5, 1, seen.sum()).astype("f"), labels[seen]
-        parts.append(Found(*map(torch.from_numpy, columns)))
+        parts.append(Detections(*map(torch.from_numpy, columns)))
     merged = merge_tiles(windows, parts)
     overlap, nearest = box_iou(merged.boxes, torch.tensor(truth)).max(1)
     assert sorted(nearest.tolist()) == list(range(len(truth)))
@@ -60,7 +60,7 @@ def test_a_small_thing_on_a_large_one_survives():
     windows = tile_windows((175, 100), (100, 100))
     views = [[[10, 10, 160, 90]], [[10, 10, 100, 90], [30, 30, 45, 45]], [[0, 10, 85, 90]]]
     parts = [
-        Found(torch.tensor(each).float(), torch.full((len(each),), 0.9), torch.zeros(len(each)).long())
+        Detections(torch.tensor(each).float(), torch.full((len(each),), 0.9), torch.zeros(len(each)).long())
         for each in views
     ]
     assert merge_tiles(windows, parts).boxes.tolist() == [[10, 10, 160, 90], [30, 30, 45, 45]]
@@ -69,7 +69,9 @@ def test_a_small_thing_on_a_large_one_survives():
 @pytest.mark.parametrize(("left", "right", "wanted"), [([0], [1], [1]), ([0, 1], [0, 1], [0, 1]), ([], [], [])])
 def test_one_box_under_two_names_stays_double_only_if_a_view_sees_both(left, right, wanted):
     def view(labels, box, score):
-        return Found(torch.tensor(box).repeat(len(labels), 1), torch.full((len(labels),), score), torch.tensor(labels))
+        return Detections(
+            torch.tensor(box).repeat(len(labels), 1), torch.full((len(labels),), score), torch.tensor(labels)
+        )
 
     parts = [view([], [0.0] * 4, 0.0), view(left, [80.0, 9, 95, 30], 0.6), view(right, [5.0, 9, 20, 30], 0.9)]
     assert merge_tiles(tile_windows((175, 100), (100, 100)), parts).labels.tolist() == wanted
@@ -81,8 +83,8 @@ def test_tiling_finds_what_the_whole_image_is_too_coarse_for(tmp_path, monkeypat
         for image in batch:
             stats = cv2.connectedComponentsWithStats((image.pixels[..., 0] > 127).astype(np.uint8))[2][1:, :4]
             stats = stats[stats[:, 2:].min(1) >= 4]
-            boxes = np.hstack([stats[:, :2], stats[:, :2] + stats[:, 2:]]) * np.tile(np.divide(image.size, (96, 64)), 2)
-            yield Found(torch.tensor(boxes).float(), torch.ones(len(boxes)), torch.zeros(len(boxes)).long())
+            boxes = np.hstack([stats[:, :2], stats[:, :2] + stats[:, 2:]]) * np.tile(np.divide(image.original, (96, 64)), 2)
+            yield Detections(torch.tensor(boxes).float(), torch.ones(len(boxes)), torch.zeros(len(boxes)).long())
 
     detector = Detector.load(lively_checkpoint(tmp_path / "a.pt"), "cpu")
     image = np.zeros((640, 960, 3), np.uint8)

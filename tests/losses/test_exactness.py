@@ -30,8 +30,8 @@ def assert_exact(found, expected, rtol=1e-5):
 
 def focal(hit, miss, gamma):
     """The loss, and its derivative with respect to the true class's logit."""
-    surprise = -mp.log1p(-miss) if miss < 0.5 else -mp.log(hit)
-    return miss**gamma * surprise, -(miss**gamma) * (miss + gamma * hit * surprise)
+    nll = -mp.log1p(-miss) if miss < 0.5 else -mp.log(hit)
+    return miss**gamma * nll, -(miss**gamma) * (miss + gamma * hit * nll)
 
 
 def sigmoid(x):

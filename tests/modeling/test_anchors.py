@@ -5,9 +5,9 @@ from torchvision.models.detection.anchor_utils import DefaultBoxGenerator
 from torchvision.models.detection.image_list import ImageList
 from torchvision.models.detection.retinanet import _default_anchorgen
 
-from detect.boxes import BoxCoder
 from detect.build import build_network
 from detect.config import load_config
+from detect.structures.boxes import BoxCoder
 
 SMALL = {"model.backbone": "test_resnet", "model.channels": 16}
 
@@ -21,22 +21,22 @@ def theirs(generator, network):
 @pytest.mark.parametrize("size", [(256, 256), (333, 200)])
 def test_retinanet_anchors_are_torchvisions_under_its_settings(size):
     keys = {"reference_size": None, "strides": "image_floor", "offset": 0, "rounded": True}
-    network = build_network(load_config(overrides={**SMALL, "data.image_size": size, "anchors": keys}), ["a"])
-    assert torch.equal(network.anchors, theirs(_default_anchorgen(), network))
+    network = build_network(load_config("retinanet.yaml", {**SMALL, "data.image_size": size, "anchors": keys}), ["a"])
+    assert torch.equal(network.anchors().boxes, theirs(_default_anchorgen(), network))
 
 
 def test_ssd300_anchors_are_torchvisions():
     network = build_network(load_config("voc_ssd300.yaml", SMALL), ["a"])
-    assert network.level_sizes == [38**2 * 4, 19**2 * 6, 10**2 * 6, 5**2 * 6, 3**2 * 4, 4]
-    assert len(network.anchors) == 8732
+    assert network.anchors().level_sizes == [38**2 * 4, 19**2 * 6, 10**2 * 6, 5**2 * 6, 3**2 * 4, 4]
+    assert len(network.anchors().boxes) == 8732
     scales = [size / 300 for size in (30, 60, 111, 162, 213, 264, 315)]
     ratios = [[2], [2, 3], [2, 3], [2, 3], [2], [2]]
     generator = DefaultBoxGenerator(ratios, scales=scales, steps=[8, 16, 32, 64, 100, 300], clip=False)
-    torch.testing.assert_close(network.anchors, theirs(generator, network), atol=1e-3, rtol=0)
+    torch.testing.assert_close(network.anchors().boxes, theirs(generator, network), atol=1e-3, rtol=0)
 
 
 def test_anchors_scale_with_the_input():
-    anchors = load_config().anchors
+    anchors = load_config("retinanet.yaml").anchors
     assert torch.tensor(anchors.shapes((640, 640))).allclose(2 * torch.tensor(anchors.shapes((320, 320))))
 
 

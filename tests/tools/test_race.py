@@ -5,23 +5,23 @@ import pytest
 from PIL import Image
 
 from detect.data.dataset import load_dataset
-from tools.bench.entrants.run import measure
+from tools.bench.baselines.run import measure
 from tools.bench.race import main
 
 
-def test_finished_heats_are_read_back_and_the_lowest_loss_picks_the_rate(tmp_path):
+def test_finished_trials_are_read_back_and_the_lowest_loss_picks_the_rate(tmp_path):
     points = [{"minutes": 5.0, "map": 0.1, "ap75": 0.0}, {"minutes": 20.04, "map": 0.456, "ap75": 0.2}]
-    heats = {f"search_1min_lr{lr}": {"loss": loss} for lr, loss in [(0.001, 3), (0.003, 2), (0.01, float("inf"))]}
-    heats["race_20min_lr0.003"] = {"lr": 0.003, "weights": 4e6, "images": 1234, "points": points}
-    for name, result in heats.items():
+    trials = {f"search_1min_lr{lr}": {"loss": loss} for lr, loss in [(0.001, 3), (0.003, 2), (0.01, float("inf"))]}
+    trials["race_20min_lr0.003"] = {"lr": 0.003, "weights": 4e6, "images": 1234, "points": points}
+    for name, result in trials.items():
         (tmp_path / f"ssdlite_{name}").mkdir()
-        (tmp_path / f"ssdlite_{name}/heat.json").write_text(json.dumps(result))
+        (tmp_path / f"ssdlite_{name}/trial.json").write_text(json.dumps(result))
     main([str(tmp_path / "absent"), "--out", str(tmp_path), "--only", "ssdlite"])
     assert (tmp_path / "table.md").read_text().endswith("| 4.0M | 0.003 | 20.0 | 1,234 | 45.6 | 20.0 |\n")
     assert Image.open(tmp_path / "race.png").width > 500
 
 
-def test_an_entrant_that_returns_the_truth_scores_one(shapes):
+def test_a_baseline_that_returns_the_truth_scores_one(shapes):
     truth = load_dataset(shapes).train
     rows = {truth.path(index): truth.rows(index) for index in range(len(truth))}
 

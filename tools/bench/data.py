@@ -23,7 +23,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 from detect.data.dataset import load_split
-from detect.data.table import AnnotationTable
+from detect.structures.table import AnnotationTable
 
 BOXES_AN_IMAGE = 860 / 120  # as in COCO train2017
 

@@ -99,19 +99,21 @@ def stages(job: dict[str, Any]) -> dict[str, float]:
 
     from detect import Detector
     from detect.device import precision
-    from detect.inference.inputs import prepare, stack
+    from detect.loading.inputs import prepare, stack
 
     detector = Detector.load(job["checkpoint"], job["device"])
     paths, totals = job["paths"][: 25 * BATCH], dict.fromkeys(("decode and resize", "network", "postprocess"), 0.0)
     for start in range(0, len(paths), BATCH):
         times = [time.perf_counter()]
-        batch = [prepare(path, detector.postprocess.resize) for path in paths[start : start + BATCH]]
+        batch = [prepare(path, detector.resize) for path in paths[start : start + BATCH]]
         times.append(time.perf_counter())
         with torch.inference_mode(), precision(detector.device):
-            logits, deltas = detector.network(stack(batch, detector.device))
-            logits[0, 0, 0].item()  # waits for the device
+            outputs = detector.network(stack(batch, detector.device))
+            outputs["logits"][0, 0, 0].item()  # waits for the device
             times.append(time.perf_counter())
-            detector.postprocess(detector.network, logits, deltas, [image.size for image in batch])
+            sizes = [image.content for image in batch], [image.original for image in batch]
+            scores, anchors = detector.network.scores(outputs), detector.network.anchors()
+            detector.postprocess(scores, outputs["deltas"], anchors, *sizes)
         times.append(time.perf_counter())
         for stage, before, after in zip(totals, times, times[1:], strict=False):
             totals[stage] += (after - before) / len(paths)
@@ -128,7 +130,7 @@ def main() -> None:
     args = parser.parse_args()
 
     from detect import Detector
-    from detect.images import list_images
+    from detect.utils.images import list_images
 
     detector = Detector.load(args.checkpoint, "cpu")
     job = {

@@ -4,7 +4,7 @@
     runs/peers/bin/python tools/bench/race.py VOCDEVKIT --out runs/race
 
 Each peer first tries a few learning rates, and races with the one whose training loss ends lowest. The clock starts
-before an entrant's process does, and stops before scoring. Run it again with the same --out to go on.
+before a baseline's process does, and stops before scoring. Run it again with the same --out to go on.
 """
 
 import argparse
@@ -18,59 +18,59 @@ from typing import Any, NamedTuple
 PROJECT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(PROJECT))
 
-from tools.bench.entrants.standings import Standing, plot, table  # noqa: E402
-from tools.bench.entrants.ultralytics_peer import write_data  # noqa: E402
+from tools.bench.baselines.standings import Standing, plot, table  # noqa: E402
+from tools.bench.baselines.ultralytics_peer import write_data  # noqa: E402
 
 
-class Entrant(NamedTuple):
+class Baseline(NamedTuple):
     title: str
     start: str  # its ImageNet weights
-    trainer: str  # module:function in entrants/
+    trainer: str  # module:function in baselines/
     rates: tuple[float, ...] = ()  # to try; none if its recipe sets the rate
 
 
-ENTRANTS = {
-    "detect": Entrant("detect, voc_fast.yaml", "convnext_atto.d2_in1k", "ours:voc_fast"),
-    "retinanet": Entrant(
+BASELINES = {
+    "detect": Baseline("detect, voc_fast.yaml", "convnext_atto.d2_in1k", "ours:voc_fast"),
+    "retinanet": Baseline(
         "torchvision RetinaNet", "resnet18.a1_in1k", "torchvision_peers:retinanet", (3e-4, 1e-3, 3e-3)
     ),
-    "ssdlite": Entrant(
+    "ssdlite": Baseline(
         "torchvision SSDlite", "mobilenetv3_large_100.ra_in1k", "torchvision_peers:ssdlite", (1e-3, 3e-3, 1e-2)
     ),
-    "effdet": Entrant(
+    "effdet": Baseline(
         "effdet EfficientDet-Lite0", "efficientnet_lite0.ra_in1k", "effdet_peer:efficientdet", (1e-3, 3e-3, 1e-2)
     ),
-    "yolo": Entrant("Ultralytics YOLO26n", "none", "ultralytics_peer:yolo", (3e-4, 1e-3, 3e-3)),
+    "yolo": Baseline("Ultralytics YOLO26n", "none", "ultralytics_peer:yolo", (3e-4, 1e-3, 3e-3)),
 }
 
 
-def heat(args: argparse.Namespace, name: str, minutes: float, lr: float | None, scored: bool) -> dict[str, Any]:
+def trial(args: argparse.Namespace, name: str, minutes: float, lr: float | None, scored: bool) -> dict[str, Any]:
     """One training's result. A finished one is read back."""
     folder = args.out.resolve() / f"{name}_{'race' if scored else 'search'}_{minutes:g}min{f'_lr{lr:g}' if lr else ''}"
-    if not (folder / "heat.json").exists():
+    if not (folder / "trial.json").exists():
         folder.mkdir(parents=True, exist_ok=True)
         print(f"Running {folder.name}", flush=True)
         job: dict[str, Any] = {
-            "entrant": ENTRANTS[name].trainer,
+            "baseline": BASELINES[name].trainer,
             "root": str(args.root.resolve()),
             "folder": str(folder),
         }
         job |= {"device": args.device, "minutes": minutes, "lr": lr, "scored": scored, "started": time.time()}
         with (folder / "log.txt").open("wb") as log:
-            command = [sys.executable, "-m", "tools.bench.entrants.run", json.dumps(job)]
+            command = [sys.executable, "-m", "tools.bench.baselines.run", json.dumps(job)]
             if subprocess.run(command, cwd=PROJECT, stdout=log, stderr=log).returncode:
                 raise SystemExit(f"{folder.name} failed: see {log.name}")
-    return json.loads((folder / "heat.json").read_bytes())
+    return json.loads((folder / "trial.json").read_bytes())
 
 
 def race(args: argparse.Namespace, name: str) -> list[dict[str, Any]]:
-    if not (rates := ENTRANTS[name].rates):
-        return [heat(args, name, minutes, None, scored=True) for minutes in args.own_minutes]
+    if not (rates := BASELINES[name].rates):
+        return [trial(args, name, minutes, None, scored=True) for minutes in args.own_minutes]
     if name == "yolo" and not (args.out / "yolo_data/data.yaml").exists():
         write_data(args.root, args.out / "yolo_data")
-    losses = {lr: heat(args, name, args.search_minutes, lr, scored=False)["loss"] for lr in rates}
+    losses = {lr: trial(args, name, args.search_minutes, lr, scored=False)["loss"] for lr in rates}
     print(f"{name}: " + ", ".join(f"loss {loss:.3f} at {lr:g}" for lr, loss in losses.items()), flush=True)
-    return [heat(args, name, args.minutes, min(losses, key=losses.__getitem__), scored=True)]
+    return [trial(args, name, args.minutes, min(losses, key=losses.__getitem__), scored=True)]
 
 
 def main(words: list[str] | None = None) -> None:
@@ -81,9 +81,9 @@ def main(words: list[str] | None = None) -> None:
     parser.add_argument("--minutes", type=float, default=20, help="each peer's budget")
     parser.add_argument("--own-minutes", type=float, nargs="+", default=[2, 5], help="detect's budgets, a run each")
     parser.add_argument("--search-minutes", type=float, default=1, help="for each learning rate")
-    parser.add_argument("--only", nargs="+", choices=ENTRANTS, default=list(ENTRANTS))
+    parser.add_argument("--only", nargs="+", choices=BASELINES, default=list(BASELINES))
     args = parser.parse_args(words)
-    standings = [Standing(ENTRANTS[name].title, ENTRANTS[name].start, race(args, name)) for name in args.only]
+    standings = [Standing(BASELINES[name].title, BASELINES[name].start, race(args, name)) for name in args.only]
     (args.out / "table.md").write_text(table(standings))
     plot(standings, args.out / "race.png")
     print(f"\n{table(standings)}\nThe table and the plot are in {args.out}.")

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from detect.data.dataset import load_split
-from detect.data.table import AnnotationTable
 from detect.evaluation import Detections, read_detections, score
+from detect.structures.table import AnnotationTable
 
 
 def loop_ap(truth: AnnotationTable, found: Detections, label: int, eleven_point: bool, iou: float = 0.5) -> float:

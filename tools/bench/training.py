@@ -22,14 +22,14 @@ from torchvision.models.detection.backbone_utils import _resnet_fpn_extractor
 from torchvision.ops import FrozenBatchNorm2d
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
+from detect.api.job import build_step
 from detect.build import build_network, build_postprocess, build_resize
 from detect.config import load_config
-from detect.data.augment import Augment
 from detect.data.dataset import load_split
-from detect.data.loader import Batch, StepPlan, TrainingBatches
 from detect.device import pick_device, tune_process
-from detect.engine.step import Stepper
-from detect.engine.team import Team
+from detect.engine.step import TrainStep
+from detect.loading.augment import Augment
+from detect.loading.loader import Batch, BatchRequest, StepSampler, TrainingBatches
 
 Jobs = dict[str, Callable[[], Any]]
 
@@ -49,8 +49,8 @@ def total(losses: dict[str, torch.Tensor]) -> torch.Tensor:
     return losses["classification"] + losses["bbox_regression"]
 
 
-def torchvision_jobs(batch: Batch, ours: Stepper, logits: torch.Tensor, deltas: torch.Tensor) -> Jobs:
-    device, side, anchors, levels = ours.device, ours.network.size[0], ours.network.anchors, ours.network.level_sizes
+def torchvision_jobs(batch: Batch, ours: TrainStep, logits: torch.Tensor, deltas: torch.Tensor) -> Jobs:
+    device, side, (anchors, levels) = ours.device, ours.network.size[0], ours.network.anchors()
     body = resnet50(norm_layer=FrozenBatchNorm2d, zero_init_residual=False)
     for name, buffer in body.named_buffers():
         if name.endswith("bn3.weight"):
@@ -61,7 +61,7 @@ def torchvision_jobs(batch: Batch, ours: Stepper, logits: torch.Tensor, deltas: 
         [each for each in model.parameters() if each.requires_grad], 1e-6, 0.9, weight_decay=1e-4
     )
     images = list(batch.images.permute(0, 3, 1, 2).contiguous() / 255)
-    objects = batch.objects.to(device)
+    objects = batch.truth.to(device)
     places = [objects.images == index for index in range(len(images))]
     targets = [{"boxes": objects.boxes[place], "labels": objects.labels[place]} for place in places]
     outputs = {"cls_logits": logits, "bbox_regression": deltas}
@@ -94,22 +94,27 @@ def main() -> None:
     torch.manual_seed(0)
     table = load_split(args.root, ["VOC2007/ImageSets/Main/train.txt"]).for_training()
     config = load_config("voc_retinanet_r50.yaml", {"data.image_size": args.size, "train.lr": 1e-6})
-    ours = Stepper(build_network(config, table.classes), config, device, Team())
+    ours = build_step(config, build_network(config, table.classes), device)
     batches = TrainingBatches(table, Augment(build_resize(config), **config.augment.model_dump()))
-    batch = batches[next(iter(StepPlan(len(table), args.batch, 0)))]
+    batch = batches[next(iter(StepSampler(len(table), args.batch, 0)))]
     assert isinstance(batch, Batch)
 
     # About 0.3% of these scores pass the threshold of 0.05.
-    anchors, objects = ours.network.anchors, batch.objects.to(device)
-    logits = (torch.randn(args.batch, len(anchors), len(table.classes), device=device) - 5.7).requires_grad_()
-    deltas = (torch.randn(args.batch, len(anchors), 4, device=device) / 5).requires_grad_()
+    anchors, objects = ours.network.anchors(), batch.truth.to(device)
+    logits = (torch.randn(args.batch, len(anchors.boxes), len(table.classes), device=device) - 5.7).requires_grad_()
+    deltas = (torch.randn(args.batch, len(anchors.boxes), 4, device=device) / 5).requires_grad_()
     sizes = [config.data.size] * args.batch
+    outputs, postprocess = {"logits": logits, "deltas": deltas}, build_postprocess(config, ours.network)
     jobs: Jobs = {
         "A training step": partial(ours, [batch], 1.0),
         "Matching and loss": lambda: (
-            ours.criterion(logits, deltas, ours.criterion.assign(anchors, objects)).sum().backward()
+            torch.stack(list(ours.criterion(outputs, ours.criterion.assign(anchors, objects)).values()))
+            .sum()
+            .backward()
         ),
-        "Postprocess": partial(build_postprocess(config), ours.network, logits.detach(), deltas.detach(), sizes),
+        "Postprocess": lambda: postprocess(
+            ours.network.class_head.decode(logits.detach()), deltas.detach(), anchors, sizes
+        ),
     }
     theirs = torchvision_jobs(batch, ours, logits, deltas)
     # The allocator's setting cannot be undone. Only their step is timed without it, as their script would run.
@@ -127,8 +132,8 @@ def main() -> None:
     recipe = load_config("voc_focal.yaml")
     augment = Augment(build_resize(recipe), **recipe.augment.model_dump())
     for name, cache_bytes in (("decoding", 0), ("from its cache", math.inf)):
-        loader, plan = TrainingBatches(table, augment, cache_bytes=cache_bytes), StepPlan(320, 16, 0)
-        loader[[(index, 0) for index in range(plan.images)]]
+        loader, plan = TrainingBatches(table, augment, cache_bytes=cache_bytes), StepSampler(320, 16, 0)
+        loader[BatchRequest([(index, 0) for index in range(plan.images)])]
         each = milliseconds(partial(next, map(loader.__getitem__, plan)), device) / plan.batch_size
         print(f"\nvoc_focal.yaml's loader, {name}: {1000 / each:.0f} images/s a core")
 

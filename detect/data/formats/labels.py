@@ -6,12 +6,12 @@ from typing import Literal
 
 import numpy as np
 
-from detect.data.limits import MAX_BOXES_PER_IMAGE, MAX_COORDINATE
 from detect.data.problems import Findings
-from detect.data.table import DECIMALS, AnnotationTable, Texts, large_enough, offsets_of
-from detect.data.tree import stem_of
 from detect.errors import DetectError
-from detect.images import read_header
+from detect.structures.table import DECIMALS, AnnotationTable, Texts, large_enough, offsets_of
+from detect.utils.images import read_header
+from detect.utils.limits import MAX_BOXES_PER_IMAGE, MAX_COORDINATE
+from detect.utils.paths import stem_of
 
 _EDGE_TOLERANCE = 0.05  # Pixels: rounding in a file is no flaw.
 _FIT_TOLERANCE = 1.02  # A box drawn by hand may run a little past the edge.

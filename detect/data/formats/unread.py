@@ -2,8 +2,8 @@
 
 import re
 
-from detect.data.limits import read_head
-from detect.data.tree import split_suffix
+from detect.utils.limits import read_head
+from detect.utils.paths import split_suffix
 
 _A_ROW_WITH_A_BOX = rb"(?i)\.(jpe?g|png|bmp|tiff?|webp)[,;\t \"][^\n]{0,200}?([,;\t ]?-?\d[\d.]{0,20}[,;\t ]){3}-?\d"
 _BY_HAND = "Write a COCO JSON file from it, or import it into a labelling tool and export COCO, Pascal VOC or YOLO."

@@ -9,9 +9,10 @@ import numpy as np
 from lxml import etree
 
 from detect.data.formats.labels import Labels
-from detect.data.limits import MAX_COORDINATE, MAX_LABEL_BYTES, read_bytes
 from detect.data.problems import Findings
-from detect.data.tree import Pair, stem_of
+from detect.data.tree import Pair
+from detect.utils.limits import MAX_COORDINATE, MAX_LABEL_BYTES, read_bytes
+from detect.utils.paths import stem_of
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _FLAGS = {"": False, "unspecified": False, "false": False, "no": False, "true": True, "yes": True}

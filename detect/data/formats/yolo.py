@@ -9,9 +9,9 @@ import numpy as np
 
 from detect.data.formats.labels import Labels
 from detect.data.formats.yolo_description import NAME_FILES, Description
-from detect.data.limits import MAX_CLASSES, MAX_LABEL_BYTES, read_text
 from detect.data.problems import Findings
 from detect.data.tree import IMAGE_FOLDERS, Pair
+from detect.utils.limits import MAX_CLASSES, MAX_LABEL_BYTES, read_text
 
 _OTHER_TEXT = re.compile(r"(readme|licen[sc]e)(\..*)?|(train|val|valid|test)\.txt")
 _MAX_FRACTION = 1.5  # A box may run past the edge, but a larger value is in pixels or per cent.

@@ -6,10 +6,10 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 import yaml
 
-from detect.data.limits import MAX_CLASSES, MAX_LABEL_BYTES, read_text
 from detect.data.problems import Findings
 from detect.data.tree import Tree, counterparts, locate
-from detect.folders import is_junk
+from detect.utils.folders import is_junk
+from detect.utils.limits import MAX_CLASSES, MAX_LABEL_BYTES, read_text
 
 NAME_FILES = ("classes.txt", "_darknet.labels", "classes.names", "obj.names", "labels.txt")
 DESCRIPTION_SUFFIXES = frozenset({".yaml", ".yml", ".data"})

@@ -1,0 +1,14 @@
+# A classic RetinaNet: nine anchors a cell, fixed IoU thresholds, sigmoid focal loss, and AdamW under a cosine.
+anchors:
+  kind: retinanet
+matcher:
+  kind: iou
+loss:
+  classification: sigmoid_focal
+  box: log_cosh
+  box_weight: 1
+train:
+  optimizer: adamw
+  schedule: cosine
+  freeze_depthwise: false
+  start_scale: 1

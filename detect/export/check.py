@@ -1,0 +1,86 @@
+"""Checking an exported model against torch, with onnxruntime."""
+
+from typing import NamedTuple
+
+import numpy as np
+import onnxruntime
+import torch
+from PIL import Image, ImageDraw
+
+from detect.device import usable_cores
+from detect.errors import DetectError
+from detect.export.graph import DenseGraph
+from detect.modeling.network import Network
+from detect.modeling.postprocess import Postprocess
+
+SCORE_TOLERANCE = 1e-3
+BOX_TOLERANCE = 1e-4  # of the box's largest coordinate or the input's side, since float32's error grows with them
+_RANKS_AGREEING = 0.9  # a near tie may fall either way in NMS, and change a few
+
+
+class Agreement(NamedTuple):
+    boxes: int  # how many were compared
+    box_error: float  # the greatest, in input pixels
+    score_error: float
+
+    def join(self, other: "Agreement") -> "Agreement":
+        return Agreement(self.boxes + other.boxes, *np.maximum(self[1:], other[1:]).tolist())
+
+
+@torch.inference_mode()
+def check(model: bytes, network: Network, postprocess: Postprocess) -> Agreement:
+    """Run `model` on a blank image and on a batch of three busy ones. Raises DetectError if torch disagrees."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = usable_cores(), 3
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    pictures, agreement = _pictures(network.size), Agreement(0, 0.0, 0.0)
+    for images in (pictures[:1], pictures[1:]):
+        feed = {"images": images, "contents": np.array([network.size] * len(images), np.int64)}
+        outputs = session.run(None, {each.name: feed[each.name] for each in session.get_inputs()})
+        dense = DenseGraph(network, postprocess)
+        class_scores, deltas = dense.raw(torch.from_numpy(images))
+        boxes, scores = postprocess.decode_boxes(deltas, dense.anchors).numpy(), class_scores.numpy()
+        if len(outputs) == len(DenseGraph.outputs):
+            agreement = agreement.join(_compare(outputs[0], boxes, outputs[1], scores, network.size))
+            continue
+        wanted = postprocess(class_scores, deltas, network.anchors(), [network.size] * len(images))
+        for index, (own_boxes, own_scores, labels, count) in enumerate(zip(*outputs, strict=True)):
+            # Equal scores may be ranked either way, so each detection is compared with the anchor that it came from.
+            clipped = boxes[index].clip(0, network.size * 2).astype(np.float32)
+            labels = labels[:count]
+            anchors = [
+                np.argmin(np.abs(clipped - box).max(1) + np.abs(scores[index, :, label] - score))
+                for box, score, label in zip(own_boxes, own_scores, labels, strict=False)
+            ]
+            pairs = own_boxes[:count], clipped[anchors], own_scores[:count], scores[index, anchors, labels]
+            agreement = agreement.join(_compare(*pairs, network.size))
+            ranked = np.zeros_like(own_scores)
+            ranked[: len(wanted[index].scores)] = wanted[index].scores
+            if np.isclose(own_scores, ranked, rtol=SCORE_TOLERANCE, atol=1e-6).mean() < _RANKS_AGREEING:
+                raise DetectError("The exported model keeps other detections than torch does, so it was not written.")
+    return agreement
+
+
+def _compare(
+    boxes: np.ndarray, true_boxes: np.ndarray, scores: np.ndarray, true_scores: np.ndarray, size: tuple[int, int]
+) -> Agreement:
+    box_errors, score_error = np.abs(boxes - true_boxes).max(-1), float(np.abs(scores - true_scores).max(initial=0))
+    allowed = BOX_TOLERANCE * np.abs(true_boxes).max(-1).clip(min=max(size))
+    if not ((box_errors <= allowed).all() and score_error <= SCORE_TOLERANCE):  # NaN fails too
+        raise DetectError(
+            f"The exported model differs from torch by up to {box_errors.max():.2g} pixels and {score_error:.2g} in "
+            "score, so it was not written."
+        )
+    return Agreement(box_errors.size, float(box_errors.max(initial=0)), score_error)
+
+
+def _pictures(size: tuple[int, int]) -> np.ndarray:
+    """uint8 [4, H, W, 3]: plain grey, then three of discs on a mottled ground."""
+    random = np.random.default_rng(0)
+    pictures = [Image.new("RGB", size, "grey")]
+    for _ in range(3):
+        pictures.append(Image.fromarray(random.integers(0, 128, (16, 16, 3), np.uint8)).resize(size))
+        for x, y, radius in random.uniform((0, 0, 0.05), (1, 1, 0.2), (6, 3)) * (*size, min(size)):
+            fill = tuple(random.integers(128, 256, 3).tolist())
+            ImageDraw.Draw(pictures[-1]).ellipse((x - radius, y - radius, x + radius, y + radius), fill)
+    return np.stack([np.asarray(picture) for picture in pictures])

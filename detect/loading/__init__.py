@@ -1,0 +1,1 @@
+"""From an annotation table to batches: resizing, augmentation and the loader."""

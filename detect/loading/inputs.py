@@ -1,0 +1,54 @@
+"""Turning images into the network's input, ahead of the network, for validation and prediction alike."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from detect.device import usable_cores
+from detect.loading.resize import Resize
+from detect.utils.images import read_reduced
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Prepared(NamedTuple):
+    """An image as the network's input."""
+
+    pixels: np.ndarray  # uint8 [H, W, 3]
+    content: tuple[int, int]  # the (width, height) of the image within them, without any padding
+    original: tuple[int, int]  # its upright (width, height) before it was resized
+
+
+def prepare(source: Any, resize: Resize) -> Prepared:
+    """Read a path, PIL image or RGB array, and resize it."""
+    pixels, size = read_reduced(source, resize.size, resize.pixel_range)
+    return Prepared(resize(pixels, size), resize.content(size), size)
+
+
+def in_batches(work: Callable[[Item], Result], items: Iterable[Item], batch_size: int) -> Iterator[list[Result]]:
+    """`work(item)` for each item, in order and in batches. Threads keep two batches ahead, and no more."""
+    remaining = iter(items)
+    pending: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(min(8, usable_cores())) as pool:
+        while True:
+            pending.extend(pool.submit(work, item) for item in islice(remaining, 3 * batch_size - len(pending)))
+            if not pending:
+                return
+            yield [pending.popleft().result() for _ in range(min(batch_size, len(pending)))]
+
+
+def to_device(images: Tensor, device: torch.device) -> Tensor:
+    """uint8 [B, H, W, 3] -> [B, 3, H, W] on `device`. Only the view changes, so it stays channels-last."""
+    return images.to(device, non_blocking=device.type == "cuda").permute(0, 3, 1, 2)
+
+
+def stack(batch: list[Prepared], device: torch.device) -> Tensor:
+    """The uint8 [B, 3, H, W] input for a batch."""
+    return to_device(torch.from_numpy(np.stack([image.pixels for image in batch])), device)

@@ -1,0 +1,174 @@
+"""Training batches. What a step sees depends only on the seed and the step, never on workers or processes."""
+
+import math
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from detect.errors import DetectError
+from detect.loading.augment import Augment
+from detect.structures.ground_truth import GroundTruth, training_labels
+from detect.structures.table import AnnotationTable
+from detect.utils.images import read_reduced
+
+MAX_UNREADABLE = 50  # this many in a row is a lost disk, not a bad photo
+
+Size = tuple[int, int]  # (width, height)
+
+
+class BatchRequest(NamedTuple):
+    """What to put in a batch."""
+
+    draws: list[tuple[int, int]]  # each image's index, and the seed of its augmentation
+    size: Size | None = None  # None for the full input size
+
+
+class Batch(NamedTuple):
+    images: Tensor  # uint8 [B, H, W, 3]
+    truth: GroundTruth
+    indices: list[int]  # of the images, in the table
+    unreadable: list[str]  # why images were skipped
+
+    @property
+    def size(self) -> Size:
+        return self.images.shape[2], self.images.shape[1]
+
+
+@dataclass(frozen=True)
+class StepSampler:
+    """Which images each step draws, and this process's parts of them.
+
+    Every step is full: an epoch's last one is topped up from its first, under new augmentations. So shapes never
+    change, and neither batch norm nor a process is ever left with a stray image or none.
+    """
+
+    images: int
+    batch_size: int
+    seed: int
+    parts: int = 1  # that each process splits its share of a step into
+    rank: int = 0
+    world_size: int = 1
+    start: tuple[int, int] = (0, 0)  # (epoch, step in it)
+    size_at: Callable[[int, int], Size | None] = lambda epoch, step: None  # the input's size
+
+    @property
+    def steps(self) -> int:
+        return math.ceil(self.images / self.batch_size)
+
+    def __iter__(self) -> Iterator[BatchRequest]:
+        """`parts` requests for each step, through all epochs, so that loading runs ahead across their ends."""
+        for epoch in count(self.start[0]):
+            random = np.random.default_rng([self.seed, epoch])
+            order = np.resize(random.permutation(self.images), (self.steps, self.batch_size))
+            draws = np.stack([order, random.integers(2**63, size=order.shape)], -1)
+            for step in range(self.start[1] if epoch == self.start[0] else 0, self.steps):
+                size = self.size_at(epoch, step)
+                for part in np.array_split(draws[step], self.world_size * self.parts)[self.rank :: self.world_size]:
+                    yield BatchRequest([(index, seed) for index, seed in part.tolist()], size)
+
+
+class TrainingBatches(Dataset):
+    """A BatchRequest -> a Batch. An image that fails to decode is named, and the next one stands in.
+
+    Args:
+        table: the images and their boxes, ready for training.
+        augment: makes an input of each.
+        use_difficult: whether difficult boxes are objects, or else neither object nor background.
+        cache_bytes: the room for decoded images.
+    """
+
+    def __init__(
+        self, table: AnnotationTable, augment: Augment, use_difficult: bool = True, cache_bytes: float = 0
+    ) -> None:
+        self.table, self.augment = table, augment
+        self.cache: dict[int, tuple[np.ndarray, tuple[int, int]]] = {}
+        self.room = cache_bytes
+        self.labels = training_labels(table, use_difficult)
+
+    def __getitem__(self, request: BatchRequest) -> Batch | DetectError:
+        try:
+            return self._batch(request)
+        except DetectError as error:
+            return error  # returned, since a worker's raise would bury the message in a traceback
+
+    def _batch(self, request: BatchRequest) -> Batch:
+        width, height = size = request.size or self.augment.resize.size
+        images = np.empty((len(request.draws), height, width, 3), np.uint8)
+        boxes, labels, indices = [], [], []
+        unreadable: list[str] = []
+        for place, (wanted, seed) in enumerate(request.draws):
+            index, pixels, original = self._first_readable(wanted, unreadable)
+            rows = self.table.rows(index)
+            images[place], kept_boxes, kept = self.augment(pixels, original, self.table.boxes[rows], seed, size)
+            boxes.append(kept_boxes)
+            labels.append(self.labels[rows][kept])
+            indices.append(index)
+        return Batch(torch.from_numpy(images), GroundTruth.gather(boxes, labels), indices, unreadable)
+
+    def _first_readable(self, start: int, unreadable: list[str]) -> tuple[int, np.ndarray, Size]:
+        """The index, pixels and full size of the image `start` or of the next good one. Failures join `unreadable`."""
+        for offset in range(MAX_UNREADABLE):
+            index = (start + offset) % len(self.table)
+            try:
+                return index, *self._read(index)
+            except DetectError as error:
+                unreadable.append(str(error))
+        raise DetectError(f"The training images cannot be read any more. The last try: {unreadable[-1]}")
+
+    def _read(self, index: int) -> tuple[np.ndarray, tuple[int, int]]:
+        # Each epoch reads every image once, so nothing is gained by evicting one for another.
+        if index in self.cache:
+            return self.cache[index]
+        pixels, original = read_reduced(self.table.image(index), self.augment.largest, self.augment.resize.pixel_range)
+        if pixels.nbytes <= self.room:
+            self.cache[index], self.room = (pixels, original), self.room - pixels.nbytes
+        return pixels, original
+
+
+@contextmanager
+def open_loader(
+    batches: TrainingBatches, sampler: StepSampler, workers: int, pin: bool = False
+) -> Iterator[Iterator[Batch]]:
+    """An endless stream of this process's batches. Its workers end with the block."""
+    loader = DataLoader(
+        batches,
+        batch_size=None,
+        sampler=sampler,
+        num_workers=workers,
+        collate_fn=_unchanged,
+        pin_memory=pin,
+        worker_init_fn=_start_worker,
+        generator=torch.Generator(),  # leaves the global random state alone
+    )
+    stream: Any = iter(loader)
+    try:
+        yield map(_checked, stream)
+    finally:
+        if workers:
+            stream._shutdown_workers()
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+def _checked(batch: Batch | DetectError) -> Batch:
+    if isinstance(batch, DetectError):
+        raise batch
+    return batch
+
+
+def _start_worker(_: int) -> None:
+    cv2.setNumThreads(0)
+    # Ctrl-C and a cluster's SIGTERM reach every process. The trainer needs its workers until it has saved.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)

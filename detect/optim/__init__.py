@@ -1,0 +1,1 @@
+"""Which weights learn, with which optimiser, and how fast."""

@@ -1,0 +1,1 @@
+"""Plain containers and geometry that every other part shares. Importing the folder itself loads nothing."""

@@ -1,0 +1,1 @@
+"""Files, images, drawing and the terminal. Nothing here knows about detection models."""
