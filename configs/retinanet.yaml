@@ -1,4 +1,7 @@
 # A classic RetinaNet: nine anchors a cell, fixed IoU thresholds, sigmoid focal loss, and AdamW under a cosine.
+data:
+  image_size: 320
+  resize: stretch
 anchors:
   kind: retinanet
 matcher:

@@ -5,6 +5,7 @@ data:
   val: VOC2007/ImageSets/Main/test.txt
   if_missing: download_voc
   image_size: 256
+  resize: stretch
   cache_gb: 3
 train:
   epochs: 9

@@ -63,18 +63,24 @@ def build_network(
     config: Config, classes: Sequence[str], parts: UserParts = _NO_PARTS, *, pretrained: bool = False
 ) -> Network:
     """The network, on the CPU. Unless `pretrained`, nothing is fetched or read and all our own weights are random."""
-    size, scheme = config.data.size, build_scheme(config, classes)
-    anchors = AnchorGenerator(config.anchors.shapes(size), config.anchors.strides, config.anchors.offset)
+    size, scheme = config.training_size, build_scheme(config, classes)
+    anchors = AnchorGenerator(config.anchors.shapes(config.data.size), config.anchors.strides, config.anchors.offset)
     backbone = _backbone(config, parts, pretrained)
     neck = _neck(config, backbone, levels=len(anchors.shapes))
     class_head = _head(config, neck, anchors, scheme.prior_bias(), scheme.scores)
     box_head = _head(config, neck, anchors, torch.zeros(4), _box_coder(config).decode)
     try:
-        return Network(backbone, neck, class_head, box_head, scheme, anchors, size, _branches(parts))
+        network = Network(backbone, neck, class_head, box_head, scheme, anchors, size, _branches(parts))
     except (AssertionError, RuntimeError) as error:
         raise DetectError(
             f"model.backbone {config.model.backbone!r} cannot take a data.image_size of {size[0]} x {size[1]}: {error}"
         ) from error
+    if config.data.resize == "fit" and not network.takes_any_size:
+        raise DetectError(
+            "data.resize=fit gives each image an input of its own size, which this backbone, neck or list of "
+            "anchors.strides cannot take. Use data.resize=pad or stretch."
+        )
+    return network
 
 
 def with_fitting_strides(config: Config, network: Network) -> Config:
@@ -112,7 +118,7 @@ def build_batches(
     from detect.loading.augment import Augment  # Prediction never needs albumentations, which is slow to import.
     from detect.loading.loader import TrainingBatches
 
-    augment = Augment(build_resize(config), **config.augment.model_dump(), extra=parts.augment or ())
+    augment = Augment(build_resize(config), **config.augment_options, extra=parts.augment or ())
     return TrainingBatches(table, augment, config.data.use_difficult, cache_bytes)
 
 
@@ -120,7 +126,7 @@ def build_progressive_resizing(config: Config, network: Network) -> ProgressiveR
     """The input's size along the run."""
     # A run that may stop early must be fit to use at any time.
     start_scale = 1.0 if config.train.patience else config.train.start_scale
-    return ProgressiveResizing(network.size, start_scale, network.takes)
+    return ProgressiveResizing(config.training_size, start_scale, network.takes)
 
 
 def build_optimizer(config: Config, network: Network) -> torch.optim.Optimizer:
@@ -143,9 +149,9 @@ def _backbone(config: Config, parts: UserParts, pretrained: bool) -> Backbone:
     model = config.model
     if parts.backbone is not None:
         # A copy, since training and loading change layers, and the user may pass the same module again.
-        return ModuleBackbone(copy.deepcopy(parts.backbone), config.data.size)
+        return ModuleBackbone(copy.deepcopy(parts.backbone), config.training_size)
     weights = model.backbone_weights if pretrained else None
-    return TimmBackbone(model.backbone, config.data.size, pretrained and model.pretrained, weights)
+    return TimmBackbone(model.backbone, config.training_size, pretrained and model.pretrained, weights)
 
 
 def _neck(config: Config, backbone: Backbone, levels: int) -> Neck:

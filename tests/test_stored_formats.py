@@ -16,7 +16,7 @@ import yaml
 import detect
 from detect.config import load_config
 from detect.report.page import write_report
-from detect.runs.checkpoint import Checkpoint
+from detect.runs.checkpoint import VERSION, Checkpoint
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -63,6 +63,10 @@ def test_a_stored_config_means_what_it_did(stored):
             False,
         )
     assert (from_file.data.pixel_range == "format_1") == stored.name.startswith("format_1")
+
+
+def test_each_format_has_its_files():
+    assert all((FIXTURES / f"format_{version}").is_dir() for version in range(1, VERSION + 1))
 
 
 def test_run_folders_open(stored, tmp_path):

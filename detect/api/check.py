@@ -12,6 +12,7 @@ from detect.config.load import config_layers, keys_set_by_user, merge_layers
 from detect.config.unused_keys import unused_key_notes
 from detect.data.dataset import Dataset, load_dataset
 from detect.data.problems import UnreadableData
+from detect.loading.plan import make_plan
 from detect.loading.resize import Resize
 from detect.structures.table import AnnotationTable
 from detect.utils.files import write_json, written_aside
@@ -32,6 +33,7 @@ class CheckResult:
     reach: float  # the share of training objects that an anchor can match
     fitted_reach: float | None  # the same with fitted anchors, if the reach is poor and fitting helps
     notes: list[str]  # on the keys that have no effect
+    plan: list[str]  # what training would choose, and why; `config` holds the values
     contact_sheet: Path | None = None
 
     def to_json(self) -> dict[str, Any]:
@@ -44,6 +46,7 @@ class CheckResult:
             "other_files": self.dataset.other_files,
             "box_sizes": self.box_sizes,
             "anchors": {"reach": self.reach, "fitted_reach": self.fitted_reach},
+            "plan": self.plan,
             "contact_sheet": self.contact_sheet and str(self.contact_sheet),
         }
 
@@ -54,12 +57,13 @@ def check(
     """Read a data set as training would, and describe it. Only the contact sheet writes anything."""
     layers = config_layers(cfg, overrides)
     config = merge_layers(layers)
-    data = config.data
+    data, notes = config.data, unused_key_notes(config, keys_set_by_user(layers))
     dataset = load_dataset(
         data.folder, data.train, data.val, seed=config.seed, pixel_range=data.pixel_range, **data.reader_options
     )
     config = config.replace("data", pixel_range=dataset.pixel_range)
-    tables = dataset.used()
+    config, plan = make_plan(config, dataset.trainable, len(dataset.val))
+    data, tables = config.data, dataset.used()
     objects = object_shapes(tables["train"], Resize(**config.data.resize_options).content)
     sides = (tables["train"].boxes[:, 2:] - tables["train"].boxes[:, :2]).T
     columns = {"width": sides[0], "height": sides[1], "height_over_width": sides[1] / sides[0]}
@@ -78,7 +82,8 @@ def check(
         box_sizes={name: _percentiles(values) for name, values in columns.items()},
         reach=reached,
         fitted_reach=fitted_reach,
-        notes=unused_key_notes(config, keys_set_by_user(layers)),
+        notes=notes,
+        plan=plan,
     )
     return with_contact_sheet(result) if contact_sheet else result
 
@@ -93,7 +98,7 @@ def with_contact_sheet(result: CheckResult) -> CheckResult:
     result.dataset.guard_folder(folder)
     if not holds_check(folder):
         guard_output(folder / "contact_sheet.jpg", OutputKind("contact sheet", None))
-    augment = Augment(Resize(**config.data.resize_options), **config.augment.model_dump())
+    augment = Augment(Resize(**config.data.resize_options), **config.augment_options)
     sheet = contact_sheet(result.dataset.trainable, augment, config.seed)
     result.dataset.save(folder)  # This also marks the sheet as not being data.
     with written_aside(folder / "contact_sheet.jpg") as partial:

@@ -48,8 +48,10 @@ def export(
 
     detector = Detector.load(source, overrides={**(overrides or {}), "device": "cpu"}, **own_parts)
     network, postprocess = detector.network, detector.postprocess_at(score_threshold)
+    # The graph has one input size. Padding into it keeps the shape and the scale that data.resize=fit gives an image.
+    network.size, padded = detector.resize.size, detector.resize.mode != "stretch"
     try:
-        traced = trace(network, postprocess, nms, padded=detector.resize.pad)
+        traced = trace(network, postprocess, nms, padded)
     except torch.onnx.OnnxExporterError as error:
         reason = str(error.__cause__ or error).strip().partition("\n")[0][:300]
         raise DetectError(f"torch cannot export this checkpoint's network: {reason}") from error
@@ -57,7 +59,7 @@ def export(
         "format_version": FORMAT_VERSION,
         "classes": detector.classes,
         "input_size": network.size,
-        "pad": detector.resize.pad,
+        "pad": padded,
         "pixel_range": None if isinstance(detector.pixel_range, str) else detector.pixel_range,
         "nms": nms,
         "score_threshold": postprocess.score_threshold,

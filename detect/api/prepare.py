@@ -1,23 +1,24 @@
 """Before a run's first step: getting the data, settling what the config leaves open, and the starting weights."""
 
-import math
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from detect import losses
 from detect.build import build_network, build_resize, build_scheme
 from detect.config import Config, Overrides, ValueLayer, dotted_keys, load_config
 from detect.config.anchor_fit import better_anchors, object_shapes, reach
 from detect.config.load import config_layers, keys_set_by_user, merge_layers
-from detect.config.schema import DataConfig
+from detect.config.schema import DataConfig, ModelConfig
 from detect.config.unused_keys import unused_key_notes
 from detect.data.dataset import Dataset
 from detect.data.download import download_voc
 from detect.data.shapes import generate_shapes
 from detect.errors import DetectError
+from detect.loading.plan import make_plan
 from detect.modeling.network import Network
 from detect.modeling.transfer import transfer_weights
-from detect.optim.schedule import default_epochs
 from detect.runs.checkpoint import Checkpoint
 from detect.structures.table import AnnotationTable
 from detect.user_parts import UserParts
@@ -80,7 +81,7 @@ def obtain_data(data: DataConfig) -> None:
         generate_shapes(data.root)
 
 
-def resolve(config: Config, data: Dataset) -> Config:
+def resolve(config: Config, data: Dataset, parts: UserParts = UserParts()) -> Config:  # noqa: B008 (it is frozen)
     """Settle all that depends on the data or the current folder, so that the stored config repeats the run."""
     root = config.data.root and config.data.root.absolute()
     config = config.replace("data", root=root, pixel_range=data.pixel_range)
@@ -89,9 +90,19 @@ def resolve(config: Config, data: Dataset) -> Config:
 
     most_objects = max(table.detection_limit(config.eval.max_detections) for table in (data.train, data.val))
     config = config.replace("eval", max_detections=most_objects)
-    if config.train.epochs is None and config.train.minutes is None:
-        config = config.replace("train", epochs=default_epochs(math.ceil(len(data.train) / config.train.batch_size)))
+    config, reasons = make_plan(config, data.trainable, len(data.val), _takes_any_size(config, data.classes, parts))
+    for reason in reasons:
+        console.print(f"Plan: {reason}")
     return _settle_anchors(config, data.trainable)
+
+
+def _takes_any_size(config: Config, classes: tuple[str, ...], parts: UserParts) -> bool:
+    """Whether the plan is free to choose sizes. Only trying a backbone tells, so one is built if the answer counts."""
+    is_default = parts.backbone is None and config.model.backbone == ModelConfig().backbone
+    if is_default or (config.data.image_size != "auto" and config.data.resize != "auto"):
+        return True
+    with torch.random.fork_rng(devices=[]):
+        return build_network(config, classes, parts).takes_any_size
 
 
 def _settle_anchors(config: Config, table: AnnotationTable) -> Config:

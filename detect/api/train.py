@@ -54,7 +54,7 @@ def train(
         if config.output:
             refuse_data_folder(config.output, data.root, data.used_files)
             data.guard_folder(config.output)
-        config = resolve(config, data)
+        config = resolve(config, data, parts)
         network = job.distributed.run_primary_first(lambda: starting_network(config, data.classes, parts, init))
         if not network.takes(network.size):
             console.print(f"anchors.strides {config.anchors.strides} do not suit this input size: using image.")

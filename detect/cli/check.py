@@ -104,6 +104,8 @@ def _print(result: CheckResult) -> None:
     ]
     show(["training boxes, in pixels", *PERCENTILES], rows)
 
+    if result.plan:
+        say("".join(f"\nPlan: {reason}" for reason in result.plan))
     config = result.config
     width, height = config.data.size
     iou, fit = config.matcher.positive_iou, "" if config.anchors.fit else " Set anchors.fit=true to use them."

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         const="",
         metavar="PIXELS",
-        help="also search overlapping tiles, for small things in large photos (default size: the network's input)",
+        help="also search overlapping tiles, for small things in large photos (default size: a training image's)",
     )
 
 

@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -25,6 +25,11 @@ def _expand_home(path: Path) -> Path:
         raise ValueError("the home folder that it names does not exist") from error
 
 
+def as_pair(size: int | tuple[int, int]) -> tuple[int, int]:
+    return (size, size) if isinstance(size, int) else size
+
+
+USUAL_SIDE = 320  # what data.image_size=auto means where there is no data to settle it
 UserPath = Annotated[Path, AfterValidator(_expand_home)]
 Sources = Annotated[list[str], BeforeValidator(_as_list)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -54,10 +59,12 @@ class DataConfig(Section):
     """Go on without the listed images that are absent or cannot be decoded, and count them."""
     if_missing: Literal["error", "download_voc", "generate_shapes"] = "error"
     """What to do when the data is absent. Setting data.root puts this back to error."""
-    image_size: Side | tuple[Side, Side] = 320
-    """The network's input in pixels: one side, or [width, height]."""
-    resize: Literal["stretch", "pad"] = "stretch"
-    """Stretch each image to the input, or keep its shape and pad it on the right and below."""
+    image_size: Literal["auto"] | Side | tuple[Side, Side] = "auto"
+    """The side, or the [width, height], in pixels that each image is resized into. auto: from the objects' sizes."""
+    resize: Literal["auto", "fit", "stretch", "pad"] = "auto"
+    """fit keeps each image's shape; pad also fills the rest; stretch does not keep it. auto: fit if crops are used."""
+    typical_side: Count | None = None
+    """The longer side of a typical training image, which is the default size of a tile. A run sets this itself."""
     pixel_range: Literal["auto", "per_image", "format_1"] | tuple[float, float] = "auto"
     """[black, white] in images deeper than 8 bits. auto: from the training images. per_image: by each one's peak."""
     use_difficult: bool = True
@@ -86,7 +93,8 @@ class DataConfig(Section):
     @property
     def resize_options(self) -> dict[str, Any]:
         """The keys that say how an image becomes the network's input, as `Resize` takes them."""
-        return {"size": self.size, "pad": self.resize == "pad", "pixel_range": self.settled_pixel_range}
+        mode = "stretch" if self.resize == "auto" else self.resize
+        return {"size": self.size, "mode": mode, "pixel_range": self.settled_pixel_range}
 
     @property
     def folder(self) -> Path:
@@ -97,11 +105,13 @@ class DataConfig(Section):
 
     @property
     def size(self) -> tuple[int, int]:
-        """The input's (width, height)."""
-        return (self.image_size, self.image_size) if isinstance(self.image_size, int) else self.image_size
+        """The (width, height) that images are resized into."""
+        return as_pair(USUAL_SIDE if self.image_size == "auto" else self.image_size)
 
 
 class AugmentConfig(Section):
+    crop: Literal["auto"] | Side | tuple[Side, Side] | None = "auto"
+    """The side, or the [width, height], of the part of an image that a step trains on. null: all. auto: as planned."""
     flip: Share = 0.5
     """Chance of a left-right flip."""
     vertical_flip: Share = 0.0
@@ -236,7 +246,7 @@ class LossConfig(Section):
 
 class TrainConfig(Section):
     epochs: Count | None = None
-    """Passes over the training images. null: 24, or as many more as make 800 steps."""
+    """Passes over the training images. null: 24, or as many more as make 800 steps, or 3,000 on crops."""
     minutes: Positive | None = None
     """Minutes of training (validation not counted) that the schedule is fitted to. Overrides epochs."""
     batch_size: Annotated[int, Field(ge=1, le=65536)] = 8
@@ -254,7 +264,7 @@ class TrainConfig(Section):
     freeze_depthwise: bool = True
     """Freeze a pretrained backbone's depthwise filters. On a CPU they are few weights and much of the time."""
     start_scale: Annotated[float, Field(ge=0.25, le=1)] = 0.5
-    """Start on images this share of data.image_size a side, and grow them over three quarters of the run."""
+    """Start on inputs this share of their full side, and grow them over three quarters of the run."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     """SGD's momentum, or Adam's first beta."""
     weight_decay: NonNegative = _by_optimizer(0.05, sgd=1e-4)
@@ -297,7 +307,7 @@ class EvalConfig(Section):
     batch_size: Count = 8
     """Images scored at once by each process."""
     every: Count | None = None
-    """Validate every this many epochs, and at the end. null: each epoch, but at most 20 times a run."""
+    """Validate every this many epochs, and at the end. null: at most 20 times a run, and fewer if scoring is slow."""
 
 
 class Config(Section):
@@ -318,6 +328,17 @@ class Config(Section):
     train: TrainConfig = TrainConfig()
     eval: EvalConfig = EvalConfig()
 
+    @property
+    def training_size(self) -> tuple[int, int]:
+        """The (width, height) of the network's input in training, once any progressive resizing is over."""
+        crop = self.augment.crop
+        return as_pair(crop) if self.data.resize == "fit" and crop is not None and crop != "auto" else self.data.size
+
+    @property
+    def augment_options(self) -> dict[str, Any]:
+        """The keys that say how a training image is changed, as `Augment` takes them."""
+        return self.augment.model_dump() | {"crop": self.training_size if self.data.resize == "fit" else None}
+
     def replace(self, section: str, **values: Any) -> "Config":
         """A copy with some keys of one section changed. The values are trusted, not validated."""
         return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})
@@ -337,3 +358,10 @@ def describe_keys(config: Config | None = None) -> dict[str, tuple[Any, str]]:
         else:
             keys[name] = (defaults[name], field.description)
     return keys
+
+
+def choices_of(key: str) -> tuple[str, ...]:
+    """The values of a dotted key that takes one of a few words; or nothing."""
+    section, _, name = key.rpartition(".")
+    annotation = type(getattr(Config(), section) if section else Config()).model_fields[name].annotation
+    return get_args(annotation) if get_origin(annotation) is Literal else ()

@@ -65,6 +65,8 @@ _RULES = (
     _Rule(("train.decay_at",), lambda config: config.train.schedule == "step", "train.schedule=step"),
     _Rule(("train.start_scale",), lambda config: not config.train.patience, "train.patience=null"),
     _Rule(("train.start_scale",), lambda config: config.model.neck == "fpn", "model.neck=fpn"),
+    _Rule(("augment.crop",), lambda config: config.data.resize in ("auto", "fit"), "data.resize=fit"),
+    _Rule(("augment.crop",), lambda config: config.model.neck == "fpn", "model.neck=fpn"),
     _Rule(("data.cache_gb",), lambda config: not config.data.workers, "data.workers=0"),
 )
 

@@ -15,6 +15,7 @@ from detect.engine.selection import is_no_better_than_chance, standard_error
 from detect.engine.step import StepResult, TrainStep
 from detect.engine.validation import Validation, Validator
 from detect.loading.loader import Batch, StepSampler, TrainingBatches, open_loader
+from detect.loading.plan import MAX_VALIDATIONS
 from detect.loading.progressive import ProgressiveResizing
 from detect.optim.schedule import rate_factor
 from detect.runs.analysis import write_analysis
@@ -24,7 +25,6 @@ from detect.runs.state import EpochTotals, RunState
 from detect.utils.stopping import Stopped, StopRequest, catch_stops
 from detect.utils.terminal import console, progress_bars
 
-MAX_VALIDATIONS = 20  # unless eval.every says otherwise
 # An epoch of a few images takes less time than saving does. So an epoch's end is saved only this many times a run, or
 # when this much training would be lost.
 MAX_SAVES, SECONDS_WORTH_A_SAVE = 20, 60

@@ -13,7 +13,7 @@ from detect.device import precision
 from detect.engine.distributed import Distributed
 from detect.evaluation import Detections, Scores, score
 from detect.evaluation.threshold import best_f1_threshold
-from detect.loading.inputs import Prepared, in_batches, prepare, stack
+from detect.loading.inputs import Prepared, by_size, in_batches, prepare, stack
 from detect.loading.resize import Resize
 from detect.modeling.criterion import Criterion
 from detect.modeling.network import Network
@@ -110,15 +110,20 @@ class Validator:
         results = []
         for group, batch in zip(groups, track(batches, "scoring", len(groups), bars), strict=True):
             check_stop()
-            results.append(self._run_batch(group, batch, dtype))
+            for input_size, places in by_size(batch).items():
+                results.append(
+                    self._run_batch([group[at] for at in places], [batch[at] for at in places], input_size, dtype)
+                )
         return results
 
     @torch.no_grad()
-    def _run_batch(self, indices: range, batch: list[Prepared], dtype: torch.dtype) -> _BatchResult:
+    def _run_batch(
+        self, indices: list[int], batch: list[Prepared], size: tuple[int, int], dtype: torch.dtype
+    ) -> _BatchResult:
         network, device = self.network, self.network.device
         with precision(device, dtype):
             outputs = network(stack(batch, device))
-        anchors = network.anchors()
+        anchors = network.anchors(size)
         contents, originals = [image.content for image in batch], [image.original for image in batch]
         found = self.postprocess(network.scores(outputs), outputs["deltas"], anchors, contents, originals)
         images = np.repeat(indices, [len(each.scores) for each in found])
@@ -129,7 +134,7 @@ class Validator:
         sums = {name: float(loss) for name, loss in self.criterion(outputs, targets).items()}
         return _BatchResult(indices[0], detections, sums, len(targets.positives))
 
-    def _ground_truth(self, indices: range, batch: list[Prepared]) -> GroundTruth:
+    def _ground_truth(self, indices: list[int], batch: list[Prepared]) -> GroundTruth:
         boxes, labels = [], []
         for index, image in zip(indices, batch, strict=True):
             rows = self.mended.rows(index)

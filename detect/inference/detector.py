@@ -17,7 +17,7 @@ from detect.inference.prediction import Prediction
 from detect.inference.restore import restore
 from detect.inference.sources import OnError, Source, load_batches, single_source, sources_in
 from detect.inference.tiles import merge_tiles, tile_windows
-from detect.loading.inputs import Prepared, in_batches, prepare, stack
+from detect.loading.inputs import Prepared, by_size, in_batches, prepare, stack
 from detect.loading.resize import Resize
 from detect.modeling.branch import Branch
 from detect.modeling.network import Network
@@ -34,8 +34,16 @@ SMALLEST_TILE = 32
 class Detector:
     """Finds objects with the resize, the float32 network and the postprocess that scoring uses. See `load`."""
 
-    def __init__(self, network: Network, resize: Resize, postprocess: Postprocess, batch_size: int = 8) -> None:
+    def __init__(
+        self,
+        network: Network,
+        resize: Resize,
+        postprocess: Postprocess,
+        batch_size: int = 8,
+        tile_side: int | None = None,
+    ) -> None:
         self.network, self.resize, self.postprocess, self.batch_size = network.eval(), resize, postprocess, batch_size
+        self.tile_side = tile_side or max(resize.size)
 
     @staticmethod
     def load(
@@ -57,7 +65,7 @@ class Detector:
         overrides, parts = dotted_keys(overrides), UserParts(backbone=backbone, branches=branches)
         stored, config, network = restore(checkpoint, {"device": str(device), **overrides}, parts)
         place = pick_device(config.device)
-        blank = torch.zeros(1, config.data.size[1], config.data.size[0], 3).permute(0, 3, 1, 2)
+        blank = torch.zeros(1, network.size[1], network.size[0], 3).permute(0, 3, 1, 2)
         # Copying the maps counts as reading them, as the neck does.
         fold_batch_norm(network, lambda: [level.clone() for level in network.backbone(blank)])
         postprocess = build_postprocess(config, network)
@@ -65,7 +73,7 @@ class Detector:
             threshold = DEFAULT_THRESHOLD if stored.score_threshold is None else stored.score_threshold
             postprocess = replace(postprocess, score_threshold=threshold)
         network = network.to(place).requires_grad_(False)
-        return Detector(network, build_resize(config), postprocess, config.eval.batch_size)
+        return Detector(network, build_resize(config), postprocess, config.eval.batch_size, config.data.typical_side)
 
     @property
     def classes(self) -> list[str]:
@@ -103,7 +111,7 @@ class Detector:
         An image is a path, a PIL image, an RGB [H, W, 3] array, or a [3, H, W] tensor of uint8 or of floats in 0..1.
         A folder stands for the images in it, a video file for its frames, and a 4-D array or tensor for its batch.
         Only a few batches are read ahead, so `images` may be endless. With `tile`, overlapping tiles are searched as
-        well as the whole image: of the input's size if it is True, or else with that many pixels on their longer side.
+        well as the whole image: of a training image's size if it is True, or else with that longer side in pixels.
         A file that cannot be read raises DetectError; or, given `on_error`, is passed to that and skipped.
         """
         return self._start(sources_in(images, self.pixel_range), score_threshold, batch_size, tile, on_error)
@@ -127,8 +135,8 @@ class Detector:
             return self._whole(sources, postprocess, batch, on_error)
         if tile is not True and tile < SMALLEST_TILE:
             raise DetectError(f"A tile must be at least {SMALLEST_TILE} pixels, not {tile}.")
-        scale = 1 if tile is True else tile / max(self.network.size)
-        width, height = (max(2, round(side * scale)) for side in self.network.size)
+        scale = (self.tile_side if tile is True else tile) / max(self.resize.size)
+        width, height = (max(2, round(side * scale)) for side in self.resize.size)
         return self._tiled(sources, postprocess, batch, on_error, (width, height))
 
     def _whole(
@@ -160,10 +168,17 @@ class Detector:
     @torch.inference_mode()
     def _find(self, batch: list[Prepared], postprocess: Postprocess) -> list[Detections]:
         network = self.network
-        with precision(self.device):
-            outputs = network(stack(batch, self.device))
-        contents, originals = [image.content for image in batch], [image.original for image in batch]
-        return postprocess(network.scores(outputs), outputs["deltas"], network.anchors(), contents, originals)
+        found: dict[int, Detections] = {}
+        for size, places in by_size(batch).items():
+            images = [batch[place] for place in places]
+            with precision(self.device):
+                outputs = network(stack(images, self.device))
+            contents, originals = [image.content for image in images], [image.original for image in images]
+            results = postprocess(
+                network.scores(outputs), outputs["deltas"], network.anchors(size), contents, originals
+            )
+            found.update(zip(places, results, strict=True))
+        return [found[place] for place in range(len(batch))]
 
     def _prediction(self, found: Detections, size: tuple[int, int], source: Source) -> Prediction:
         # Copies, since small tensors that outlive a batch keep the allocator from reusing the large ones' room.

@@ -1,6 +1,7 @@
 """Random changes to a training image and its boxes. The only module that imports albumentations."""
 
 import copy
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,13 +10,15 @@ from typing import Any
 import numpy as np
 
 from detect.errors import DetectError
+from detect.loading.crops import MIN_VISIBLE, cut_crop
 from detect.loading.resize import PAD_VALUE, Resize, halved_towards, resample
+from detect.utils.images import ImageSource, read_reduced
 
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")  # or importing it calls the network
 
 import albumentations as A  # noqa: E402
 
-MIN_VISIBLE = 0.25  # the share of a box that must survive the crop for it to be taught
+KEPT_ZOOM = 1.25  # A photo that crops are cut from is held at this many times its size in prediction.
 
 
 class Augment:
@@ -23,6 +26,7 @@ class Augment:
 
     Args:
         resize: the input's size, and how an image is brought to it before the zoom.
+        crop: the (width, height) of the part to train on, if that is not all of `resize.size`.
         flip, vertical_flip: the chance of each.
         scale: the most to zoom in or out by.
         color: the strength of the changes to brightness, contrast, saturation and hue.
@@ -33,13 +37,15 @@ class Augment:
         self,
         resize: Resize,
         *,
+        crop: tuple[int, int] | None = None,
         flip: float = 0.5,
         vertical_flip: float = 0.0,
         scale: float = 1.5,
         color: float = 0.2,
         extra: Sequence[Any] = (),
     ) -> None:
-        self.resize, self.scale = resize, scale
+        self.resize, self.scale, self.crop = resize, scale, crop
+        self.size = crop or resize.size
         self.transforms: list[Any] = [A.HorizontalFlip(p=flip), A.VerticalFlip(p=vertical_flip)]
         if color:
             self.transforms += [
@@ -54,10 +60,16 @@ class Augment:
         self.transforms += copy.deepcopy(list(extra))
         self._pipelines: dict[tuple[int, int], A.Compose] = {}
 
-    @property
-    def largest(self) -> tuple[int, int]:
-        """The most (width, height) that a zoom can ask of an image, so decoding more is waste."""
-        return round(self.resize.size[0] * self.scale), round(self.resize.size[1] * self.scale)
+    def read(self, source: ImageSource, original: tuple[int, int]) -> tuple[np.ndarray, tuple[int, int]]:
+        """An image of (width, height) `original`, with no more pixels than a zoom can use; and its true size."""
+        if self.crop is None:
+            largest = round(self.size[0] * self.scale), round(self.size[1] * self.scale)
+            return read_reduced(source, largest, self.resize.pixel_range)
+        # A photo is kept between epochs, so it is shrunk at once. The few strongest zooms then enlarge it a little.
+        largest = self.resize.content(original, zoom=min(self.scale, KEPT_ZOOM))
+        pixels, original = read_reduced(source, largest, self.resize.pixel_range)
+        is_larger = pixels.shape[1] > largest[0] and pixels.shape[0] > largest[1]
+        return resample(pixels, largest) if is_larger else pixels, original
 
     def __call__(
         self,
@@ -72,11 +84,17 @@ class Augment:
         Returns the uint8 [H, W, 3] input, the [K, 4] boxes still in view, and their [K] rows in `boxes`. The input is
         of (width, height) `size`, or else full-sized. The result depends on `seed` alone, whichever process makes it.
         """
-        size, random = size or self.resize.size, np.random.default_rng(seed)
-        zoomed = replace(self.resize, size=size).content(original, zoom=self.scale ** random.uniform(-1, 1))
-        image = resample(image if size == self.resize.size else halved_towards(image, zoomed), zoomed)
+        size, random = size or self.size, np.random.default_rng(seed)
+        zoom = self.scale ** random.uniform(-1, 1)
         fractions = (boxes / np.tile(original, 2)).clip(0, 1).astype(np.float32)  # it raises on a box a hair outside
         rows = np.flatnonzero((fractions[:, 2:] > fractions[:, :2]).all(1))
+        if self.crop is None:
+            zoomed = replace(self.resize, size=size).content(original, zoom)
+        else:
+            whole = self.resize.content(original, zoom * math.sqrt(math.prod(size) / math.prod(self.crop)))
+            image, zoomed, fractions, rows = cut_crop(image, whole, size, fractions, rows, random)
+        is_as_predicted = self.crop is None and size == self.size
+        image = resample(image if is_as_predicted else halved_towards(image, zoomed), zoomed)
 
         pipeline = self._pipeline(size)
         pipeline.set_random_seed(int(random.integers(2**32)))

@@ -7,7 +7,6 @@ from detect.errors import DetectError
 from detect.loading.augment import Augment
 from detect.structures.table import AnnotationTable
 from detect.utils.drawing import draw_boxes, font_for
-from detect.utils.images import read_reduced
 
 _CELL, _GAP, _CAPTION = 320, 8, 20
 _COLUMNS, _IMAGES = 4, 12
@@ -21,7 +20,7 @@ def contact_sheet(table: AnnotationTable, augment: Augment, seed: int = 0) -> Im
         rows = table.rows(index)
         boxes, labels = table.boxes[rows], table.labels[rows]
         try:
-            image, size = read_reduced(table.image(index), augment.largest, augment.resize.pixel_range)
+            image, size = augment.read(table.image(index), table.size(index))
         except DetectError:
             cells += [(text, Image.new("RGB", (1, 1))) for text in (table.path(index).name, "cannot be decoded")]
             continue

@@ -1,6 +1,6 @@
 """Turning images into the network's input, ahead of the network, for validation and prediction alike."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
@@ -47,6 +47,14 @@ def in_batches(work: Callable[[Item], Result], items: Iterable[Item], batch_size
 def to_device(images: Tensor, device: torch.device) -> Tensor:
     """uint8 [B, H, W, 3] -> [B, 3, H, W] on `device`. Only the view changes, so it stays channels-last."""
     return images.to(device, non_blocking=device.type == "cuda").permute(0, 3, 1, 2)
+
+
+def by_size(batch: list[Prepared]) -> dict[tuple[int, int], list[int]]:
+    """The places in a batch of its inputs of each (width, height). Padding them to one would change their results."""
+    places = defaultdict(list)
+    for place, image in enumerate(batch):
+        places[image.pixels.shape[1], image.pixels.shape[0]].append(place)
+    return places
 
 
 def stack(batch: list[Prepared], device: torch.device) -> Tensor:

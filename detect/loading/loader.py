@@ -18,7 +18,6 @@ from detect.errors import DetectError
 from detect.loading.augment import Augment
 from detect.structures.ground_truth import GroundTruth, training_labels
 from detect.structures.table import AnnotationTable
-from detect.utils.images import read_reduced
 
 MAX_UNREADABLE = 50  # this many in a row is a lost disk, not a bad photo
 
@@ -101,7 +100,7 @@ class TrainingBatches(Dataset):
             return error  # returned, since a worker's raise would bury the message in a traceback
 
     def _batch(self, request: BatchRequest) -> Batch:
-        width, height = size = request.size or self.augment.resize.size
+        width, height = size = request.size or self.augment.size
         images = np.empty((len(request.draws), height, width, 3), np.uint8)
         boxes, labels, indices = [], [], []
         unreadable: list[str] = []
@@ -128,7 +127,7 @@ class TrainingBatches(Dataset):
         # Each epoch reads every image once, so nothing is gained by evicting one for another.
         if index in self.cache:
             return self.cache[index]
-        pixels, original = read_reduced(self.table.image(index), self.augment.largest, self.augment.resize.pixel_range)
+        pixels, original = self.augment.read(self.table.image(index), self.table.size(index))
         if pixels.nbytes <= self.room:
             self.cache[index], self.room = (pixels, original), self.room - pixels.nbytes
         return pixels, original

@@ -1,6 +1,7 @@
 """The one resize that training, validation and prediction share."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import cv2
 import numpy as np
@@ -8,31 +9,39 @@ import numpy as np
 from detect.utils.pixels import PixelRange
 
 PAD_VALUE = 114
+STRIDE = 32  # The backbone's coarsest. An input of whole cells has the same anchors as a crop of it.
 
 
 @dataclass(frozen=True)
 class Resize:
-    """Brings images to the network's input of (width, height) `size`, stretched or else padded right and below.
+    """Brings an image to the network's input.
 
-    `pixel_range` says how to read the images that are deeper than 8 bits.
+    Args:
+        size: the (width, height) that it is resized into.
+        mode: "stretch" fills `size`. "pad" keeps the image's shape, and fills the rest on the right and below. "fit"
+            keeps its shape to the nearest `STRIDE` pixels and adds nothing, so each image has an input of its own size.
+        pixel_range: how to read the images that are deeper than 8 bits.
     """
 
     size: tuple[int, int]
-    pad: bool = False
+    mode: Literal["stretch", "pad", "fit"] = "stretch"
     pixel_range: PixelRange = "per_image"
 
     def content(self, original: tuple[int, int], zoom: float = 1.0) -> tuple[int, int]:
         """The (width, height) that an image of `original` size takes in the input, before any padding."""
         across, down = self.size[0] / original[0], self.size[1] / original[1]
-        if self.pad:
+        if self.mode != "stretch":
             across = down = min(across, down)
-        return max(1, round(original[0] * across * zoom)), max(1, round(original[1] * down * zoom))
+        width, height = original[0] * across, original[1] * down
+        if self.mode == "fit":
+            width, height = (STRIDE * max(1, round(side / STRIDE)) for side in (width, height))
+        return max(1, round(width * zoom)), max(1, round(height * zoom))
 
     def __call__(self, image: np.ndarray, original: tuple[int, int]) -> np.ndarray:
         """uint8 [h, w, 3], perhaps decoded smaller than its `original` (width, height) -> uint8 [H, W, 3]."""
         width, height = self.content(original)
         image = resample(image, (width, height))
-        if not self.pad:
+        if self.mode != "pad":
             return image
         below, right = self.size[1] - height, self.size[0] - width
         return cv2.copyMakeBorder(image, 0, below, 0, right, cv2.BORDER_CONSTANT, value=(PAD_VALUE,) * 3)

@@ -27,7 +27,7 @@ class Network(nn.Module):
         class_head, box_head: give the logits and the deltas, and decode them.
         scheme: what the K logits stand for.
         anchor_generator: lays the A anchors over the maps.
-        size: the usual input's (width, height).
+        size: the (width, height) of the input that it is trained on.
         branches: further outputs, by name.
     """
 
@@ -94,6 +94,11 @@ class Network(nn.Module):
                 for module, training in modes.items():
                     module.training = training
         return self._grids[size]
+
+    @property
+    def takes_any_size(self) -> bool:
+        """Whether the same weights serve every input of whole cells, judged by one of odd numbers of them."""
+        return self.backbone.takes_any_size and self.neck.takes_any_size and self.takes((160, 96))
 
     def takes(self, size: Size) -> bool:
         """Whether the same weights can be trained and used on an input of `size`."""

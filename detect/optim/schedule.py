@@ -1,16 +1,10 @@
-"""How long a run is, and the learning rate along it."""
+"""The learning rate along a run."""
 
 import math
 
 from detect.config.schema import TrainConfig
 
-DEFAULT_EPOCHS = 24
-MIN_STEPS = 800  # a new head needs about this many, however few the images
 MAX_WARMUP = 0.1
-
-
-def default_epochs(steps_per_epoch: int) -> int:
-    return max(DEFAULT_EPOCHS, math.ceil(MIN_STEPS / steps_per_epoch))
 
 
 def rate_factor(train: TrainConfig, step: int, progress: float) -> float:

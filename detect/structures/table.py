@@ -101,6 +101,11 @@ class AnnotationTable:
         """What to decode for an image: its path, or an array."""
         return self.path(index) if self.fetch_image is None else self.fetch_image(self.paths[index])
 
+    def size(self, index: int) -> tuple[int, int]:
+        """An image's upright (width, height)."""
+        width, height = self.sizes[index].tolist()
+        return width, height
+
     def class_counts(self) -> np.ndarray:
         """[C] the boxes of each class."""
         return np.bincount(self.labels, minlength=len(self.classes))

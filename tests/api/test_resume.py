@@ -166,6 +166,14 @@ def test_after_the_run_and_the_data_have_moved(keys, alone, tmp_path, monkeypatc
     assert_same_run(detect.resume(folder, {"data.root": root}).output, alone)
 
 
+def test_a_run_on_crops_resumes_exactly_and_scores_as_eval_does(keys, tmp_path, monkeypatch):
+    keys = {**keys, "data.image_size": 128, "augment.crop": 96, "train.start_scale": 0.5}
+    alone = detect.train(None, {**keys, "output": tmp_path / "alone"})
+    interrupt(monkeypatch, {**keys, "output": tmp_path / "run"}, after=15)
+    assert_same_run(detect.resume(tmp_path / "run").output, alone.output)
+    assert detect.evaluate(alone.output / "last.pt").map == pytest.approx(alone.map, abs=1e-6) and alone.map > 0.05
+
+
 def test_killed_before_the_first_save_or_after_the_last(alone, tmp_path):
     shutil.copy(alone / "config.yaml", tmp_path)
     assert_same_run(detect.resume(tmp_path).output, alone)

@@ -12,8 +12,10 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import detect
+from detect.api.prepare import resolve
 from detect.cli import main
 from detect.config import load_config
+from detect.data.dataset import load_dataset
 from detect.data.shapes import generate_shapes
 from detect.engine.step import TrainStep
 from detect.engine.validation import Validator
@@ -332,3 +334,14 @@ def test_backbones_with_narrow_strided_1x1_convolutions_train(tiny, tmp_path, ba
     command = [sys.executable, "-m", "detect", "train", *(f"{key}={value}" for key, value in keys.items())]
     done = subprocess.run(command, capture_output=True, text=True)  # apart, since the fault corrupts the heap
     assert done.returncode == 0, done.stderr
+
+
+def test_the_plan_is_printed_and_stored_unless_the_backbone_has_one_size(tiny, tmp_path, capsys):
+    keys = tiny | {"data.image_size": "auto", "train.epochs": 1}
+    plan = detect.check(None, keys, contact_sheet=False).plan
+    stored = load_config(detect.train(None, keys | {"output": tmp_path / "a"}).output / "config.yaml").data
+    assert (stored.size, stored.resize, stored.typical_side) == ((96, 96), "stretch", 64)
+    assert "96 x 96" in plan[0] and f"Plan: {plan[0]}" in capsys.readouterr().out
+
+    config = load_config(overrides=keys | {"model.backbone": "swin_tiny_patch4_window7_224"})
+    assert resolve(config, load_dataset(tiny["data.root"])).data.size == (320, 320)

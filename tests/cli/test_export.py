@@ -79,6 +79,17 @@ def test_the_lines_in_the_docs_run_without_torch(exported, shapes):
     np.testing.assert_allclose(np.array(rows)[:, 1:].astype(float), np.c_[found.scores, found.boxes], atol=1e-3)
 
 
+def test_a_model_trained_on_crops_is_exported_for_whole_images(tmp_path, images):
+    lively_checkpoint(tmp_path / "best.pt", {"data.resize": "fit", "augment.crop": 64}, threshold=0.1)
+    assert export(tmp_path) == 0
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    assert json.loads(session.get_modelmeta().custom_metadata_map["pad"])
+    boxes, _, _, counts = session.run(None, {"images": images[:1], "contents": [[96, 64]]})
+    found = Detector.load(tmp_path / "best.pt", "cpu")(images[0])
+    assert counts[0] == len(found) > 0
+    np.testing.assert_allclose(boxes[0, : counts[0]], found.boxes, atol=1e-3)
+
+
 @pytest.mark.parametrize("fault", ["boxes", "scores", "nms"])
 def test_the_check_can_fail(exported, fault):
     from detect.export.check import check

@@ -10,7 +10,7 @@ from detect.config import load_config
 from detect.engine.distributed import Distributed, init_distributed
 from detect.loading.loader import Batch
 from detect.modeling.kernel_bugs import guard_convolutions, memory_format
-from detect.optim.schedule import default_epochs, rate_factor
+from detect.optim.schedule import rate_factor
 from detect.structures.ground_truth import GroundTruth
 
 CPU = torch.device("cpu")
@@ -160,7 +160,6 @@ def test_schedules():
     assert [rate_factor(stepped, 999, at) for at in (0.5, 0.7, 0.9)] == pytest.approx([1, 0.1, 0.01])
     trapezoid = train.model_copy(update={"schedule": "trapezoid"})
     assert [rate_factor(trapezoid, 999, at) for at in (0.2, 0.5, 0.75, 1.01)] == pytest.approx([1, 1, 0.5, 0])
-    assert (default_epochs(4), default_epochs(4000)) == (200, 24)
 
 
 @pytest.mark.parametrize(

@@ -192,3 +192,19 @@ def test_a_video_file_stands_for_its_frames(detector, photos, tmp_path):
     assert len(errors) == 1
     for each, frame in zip(found, Video(clip), strict=False):
         assert_same(each, detector(frame))
+
+
+def test_images_of_many_shapes_in_a_batch_give_what_each_gives_alone(tmp_path):
+    keys = {"data.image_size": 128, "data.resize": "fit", "augment.crop": 64}
+    detector = Detector.load(lively_checkpoint(tmp_path / "a.pt", keys, threshold=0.05), "cpu")
+    random = np.random.default_rng(0)
+    images = [random.integers(0, 256, (*shape, 3), np.uint8) for shape in [(90, 200), (200, 90), (45, 100), (3, 400)]]
+    for image, found in zip(images, detector.predict(images), strict=True):
+        assert len(found) and (found.boxes[:, 2:] <= image.shape[1::-1]).all()
+        np.testing.assert_allclose(found.boxes, detector(image).boxes, atol=0.01)
+
+
+def test_a_network_of_one_size_refuses_fit(tmp_path):
+    path = lively_checkpoint(tmp_path / "a.pt", {"model.neck": "ssd"})
+    with pytest.raises(DetectError, match="data.resize=pad or stretch"):
+        Detector.load(path, "cpu", {"data.resize": "fit"})

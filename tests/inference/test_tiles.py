@@ -83,7 +83,9 @@ def test_tiling_finds_what_the_whole_image_is_too_coarse_for(tmp_path, monkeypat
         for image in batch:
             stats = cv2.connectedComponentsWithStats((image.pixels[..., 0] > 127).astype(np.uint8))[2][1:, :4]
             stats = stats[stats[:, 2:].min(1) >= 4]
-            boxes = np.hstack([stats[:, :2], stats[:, :2] + stats[:, 2:]]) * np.tile(np.divide(image.original, (96, 64)), 2)
+            boxes = np.hstack([stats[:, :2], stats[:, :2] + stats[:, 2:]]) * np.tile(
+                np.divide(image.original, (96, 64)), 2
+            )
             yield Detections(torch.tensor(boxes).float(), torch.ones(len(boxes)), torch.zeros(len(boxes)).long())
 
     detector = Detector.load(lively_checkpoint(tmp_path / "a.pt"), "cpu")
@@ -96,3 +98,10 @@ def test_tiling_finds_what_the_whole_image_is_too_coarse_for(tmp_path, monkeypat
     assert len(detector(image)) == 0
     assert sorted(detector(image, tile=True).boxes.tolist()) == truth
     assert len(detector(image, tile=144)) == len(truth)
+
+
+def test_a_tile_is_as_large_as_a_training_image(tmp_path):
+    detector = Detector.load(lively_checkpoint(tmp_path / "a.pt", {"data.typical_side": 192}, threshold=0.05), "cpu")
+    image = np.random.default_rng(0).integers(0, 256, (200, 300, 3), np.uint8)
+    boxes = [detector(image, tile=tile).boxes.tolist() for tile in (True, 192, 96)]
+    assert boxes[0] == boxes[1] != boxes[2]

@@ -20,7 +20,7 @@ _DEMO = load_config("demo.yaml").model_dump(include={"model": True, "augment": T
 RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     "plain": ("demo.yaml", {"anchors.fit": False}),
     "fitted": ("demo.yaml", {"anchors.fit": True}),
-    "atss": ("default.yaml", {**_DEMO, "data.image_size": SIDE}),  # the demo's network and length
+    "atss": ("default.yaml", _DEMO),  # the demo's network and length, at the planned size
 }
 
 
@@ -45,7 +45,10 @@ def generate_bars(root: Path, length: tuple[int, int], thickness: tuple[int, int
 
 
 def main() -> None:
-    lines = ["| Length | Thickness | Default anchors | Fitted | ATSS |", "| --- | --- | ---: | ---: | ---: |"]
+    lines = [
+        "| Length | Thickness | Default anchors | Fitted | ATSS, as planned |",
+        "| --- | --- | ---: | ---: | ---: |",
+    ]
     keys = {"eval.metric": "coco", "eval.every": 99, **parse_overrides(sys.argv[1:])}
     for spans in BARS:
         cells = [f"{low} to {high}" for low, high in spans]

@@ -95,7 +95,7 @@ def main() -> None:
     table = load_split(args.root, ["VOC2007/ImageSets/Main/train.txt"]).for_training()
     config = load_config("voc_retinanet_r50.yaml", {"data.image_size": args.size, "train.lr": 1e-6})
     ours = build_step(config, build_network(config, table.classes), device)
-    batches = TrainingBatches(table, Augment(build_resize(config), **config.augment.model_dump()))
+    batches = TrainingBatches(table, Augment(build_resize(config), **config.augment_options))
     batch = batches[next(iter(StepSampler(len(table), args.batch, 0)))]
     assert isinstance(batch, Batch)
 
@@ -130,7 +130,7 @@ def main() -> None:
         print(f"| {name} | {their_times[name]:.1f} | {own:.1f} | {their_times[name] / own:.1f}× |")
 
     recipe = load_config("voc_focal.yaml")
-    augment = Augment(build_resize(recipe), **recipe.augment.model_dump())
+    augment = Augment(build_resize(recipe), **recipe.augment_options)
     for name, cache_bytes in (("decoding", 0), ("from its cache", math.inf)):
         loader, plan = TrainingBatches(table, augment, cache_bytes=cache_bytes), StepSampler(320, 16, 0)
         loader[BatchRequest([(index, 0) for index in range(plan.images)])]

@@ -1,0 +1,155 @@
+"""Settling the keys that say auto from the data, by a few stated rules, as nnU-Net does (Isensee et al., 2021)."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from detect.config.anchor_fit import object_shapes
+from detect.config.schema import USUAL_SIDE, Config, as_pair
+from detect.loading.resize import STRIDE, Resize
+from detect.structures.table import AnnotationTable
+
+Size = tuple[int, int]  # (width, height)
+
+TAIL = 10  # per cent of the objects count as the small ones, and as many as the large ones
+SMALL_OBJECT = 16  # pixels across that a small object should have: two cells of the finest level
+LARGE_OBJECT = 320  # pixels that a large one may reach, which bounds the cost of a step
+MOST_ENLARGED = 2.0
+SIDES = 64, 2048  # the least and the most that an image's longer side is given
+SMALLEST_CROP = 320
+CROP_OVER_OBJECT = 1.5  # A crop must show a large object whole, with something around it.
+CROP_SHARE = 0.5  # A crop of more of the image than this saves too little.
+EPOCHS = 24
+STEPS = 800  # A new head needs about this many, however few the images.
+STEPS_ON_CROPS = 3000  # Each step then sees fewer of the objects.
+MAX_VALIDATIONS = 20  # unless eval.every says otherwise
+SCORED_SHARE = 0.15  # pixels scored for each one trained on; scoring a pixel takes about a third as long
+BATCH_PIXELS = 8 * 640**2
+
+
+class Plan(NamedTuple):
+    config: Config  # with no auto left in its sizes, and with a length
+    reasons: list[str]  # a line for each thing that was chosen
+
+
+def make_plan(config: Config, train: AnnotationTable, val_images: int, any_size: bool = True) -> Plan:
+    """Choose the scale, the crop and the length. A key that has a value keeps it.
+
+    Args:
+        config: the run's keys.
+        train: the training images and their boxes.
+        val_images: how many images a validation scores.
+        any_size: whether the backbone takes inputs of every size.
+    """
+    config = config.replace("data", typical_side=round(np.median(train.sizes.max(axis=1))))
+    if any_size and config.model.neck == "fpn" and not train.crowd.all():
+        config, reasons = _plan_input(config, train)
+    else:
+        config = config.replace("data", image_size=config.data.size, resize=config.data.resize_options["mode"])
+        config, reasons = config.replace("augment", crop=None), []
+
+    keys, share = config.train, _crop_share(config, train)
+    if keys.epochs is None and keys.minutes is None:
+        steps = STEPS_ON_CROPS if share <= CROP_SHARE else STEPS
+        epochs = max(EPOCHS, math.ceil(steps / math.ceil(len(train) / keys.batch_size)))
+        config = config.replace("train", epochs=epochs)
+        reasons.append(f"{epochs} epochs: at least {EPOCHS}, and at least {steps:,} steps.")
+    if share <= CROP_SHARE:
+        config = _plan_scoring(config, val_images / (share * len(train)))
+    return Plan(config, reasons)
+
+
+def _plan_input(config: Config, train: AnnotationTable) -> Plan:
+    """Settle data.image_size, data.resize and augment.crop."""
+    data, crop, reasons = config.data, config.augment.crop, []
+    size = data.size
+    if data.image_size == "auto":
+        side, why = _longer_side(train)
+        size = side, side
+    if data.resize in ("auto", "fit") and crop == "auto":
+        crop = _crop(train, Resize(size, "fit"))
+        saves_time = math.prod(crop) <= CROP_SHARE * math.prod(_typical_input(train, Resize(size, "fit")))
+        if data.resize == "auto" and not saves_time:
+            crop = None
+        else:
+            reasons.append(f"Steps train on {crop[0]} x {crop[1]} crops, which hold the large objects whole.")
+    mode = data.resize if data.resize != "auto" else "stretch" if crop is None else "fit"
+
+    if data.image_size == "auto" and mode == "fit":
+        reasons.insert(0, f"Images keep their shape, at {size[0]} pixels on the longer side: {why}.")
+    elif data.image_size == "auto":
+        size = _average_shape(train, size[0])
+        reasons.insert(0, f"Images are seen whole at {size[0]} x {size[1]}: {why}.")
+    config = config.replace("data", image_size=size if data.image_size == "auto" else data.image_size, resize=mode)
+    return Plan(config.replace("augment", crop=crop if mode == "fit" else None), reasons)
+
+
+def _longer_side(train: AnnotationTable) -> tuple[int, str]:
+    """The pixels to give an image's longer side, and the reason."""
+    native = float(np.median(train.sizes.max(axis=1)))
+    shares = (train.boxes[:, 2:] - train.boxes[:, :2]) / train.sizes.max(axis=1)[train.owners(), None]
+    shares = shares[~train.crowd]
+    small, large = np.percentile(shares.min(axis=1), TAIL), np.percentile(shares.max(axis=1), 100 - TAIL)
+
+    wanted, why = min(
+        (SMALL_OBJECT / small, f"the small objects are then about {SMALL_OBJECT} pixels across"),
+        (LARGE_OBJECT / large, f"more would take the large objects past {LARGE_OBJECT} pixels"),
+        (MOST_ENLARGED * native, "the objects are tiny, and enlarging further adds nothing"),
+        (SIDES[1], "the objects are tiny, and this is the most that is chosen unasked"),
+    )
+    least, why_least = min(
+        (USUAL_SIDE * math.sqrt(_elongation(train)), "the objects are large enough at that size"),
+        (STRIDE * math.ceil(native / STRIDE), "that is about their own size, and the objects are large enough"),
+    )
+    side, why = (wanted, why) if wanted > least else (least, why_least)
+    return _whole_cells(min(side, SIDES[1])), why
+
+
+def _crop(train: AnnotationTable, resize: Resize) -> Size:
+    large = np.percentile(object_shapes(train, resize.content).max(axis=1), 100 - TAIL)
+    side = max(SMALLEST_CROP, _whole_cells(CROP_OVER_OBJECT * large))
+    width, height = _typical_input(train, resize)
+    return min(side, width), min(side, height)
+
+
+def _plan_scoring(config: Config, cost: float) -> Config:
+    """Whole images are far larger than crops. `cost` is the pixels of a validation over those of an epoch."""
+    every = math.ceil(cost / SCORED_SHARE)
+    if config.eval.every is None and every > max(1, (config.train.epochs or 0) / MAX_VALIDATIONS):
+        config = config.replace("eval", every=every)
+    if "batch_size" not in config.eval.model_fields_set:
+        fitting = max(1, BATCH_PIXELS // math.prod(config.data.size))
+        config = config.replace("eval", batch_size=min(config.eval.batch_size, fitting))
+    return config
+
+
+def _crop_share(config: Config, train: AnnotationTable) -> float:
+    """The share of a typical image that one crop of it shows."""
+    if config.augment.crop is None or config.augment.crop == "auto":
+        return 1.0
+    whole = _typical_input(train, Resize(config.data.size, "fit"))
+    return math.prod(as_pair(config.augment.crop)) / math.prod(whole)
+
+
+def _typical_input(train: AnnotationTable, resize: Resize) -> Size:
+    """The input's size for the image of middle shape."""
+    middle = np.argsort(train.sizes[:, 0] / train.sizes[:, 1], kind="stable")[len(train) // 2]
+    width, height = resize.content(train.size(middle))
+    return max(width, SIDES[0]), max(height, SIDES[0])
+
+
+def _average_shape(train: AnnotationTable, longer_side: int) -> Size:
+    """The one size that distorts the images least, with the area that they have at `longer_side`."""
+    aspect = math.exp(np.log(train.sizes[:, 0] / train.sizes[:, 1]).mean())
+    side = longer_side / math.sqrt(_elongation(train))
+    return _whole_cells(side * math.sqrt(aspect)), _whole_cells(side / math.sqrt(aspect))
+
+
+def _elongation(train: AnnotationTable) -> float:
+    """A typical image's longer side over its shorter one."""
+    return float(np.median(train.sizes.max(axis=1) / train.sizes.min(axis=1)))
+
+
+def _whole_cells(pixels: float) -> int:
+    return max(SIDES[0], STRIDE * round(pixels / STRIDE))

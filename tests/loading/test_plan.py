@@ -1,0 +1,76 @@
+import math
+
+import numpy as np
+import pytest
+
+from detect.config import load_config
+from detect.loading.plan import make_plan
+from detect.loading.resize import Resize
+from detect.structures.table import AnnotationTable
+
+
+def table(size, box, images=100):
+    sizes = [size] * images if isinstance(size, tuple) else size * (images // len(size))
+    return AnnotationTable.from_boxes(["a"], sizes, [[[1, 1, 1 + box[0], 1 + box[1]]]] * images, [[0]] * images)
+
+
+def planned(data, any_size=True, **keys):
+    config = load_config(overrides={key.replace("__", "."): value for key, value in keys.items()})
+    return make_plan(config, data, 25, any_size).config
+
+
+@pytest.mark.parametrize(
+    ("size", "box", "resize", "image_size"),
+    [
+        ((4000, 3000), (900, 800), "stretch", (384, 288)),  # large objects need few pixels
+        ([(4000, 3000), (3000, 4000)], (900, 800), "stretch", (320, 320)),
+        ((256, 256), (60, 60), "stretch", (256, 256)),  # not enlarged for nothing
+        ((1600, 800), (200, 200), "stretch", (448, 224)),  # not squashed square
+        ((4000, 3000), (50, 50), "fit", (1280, 1280)),  # 50 pixels become 16
+        ((8000, 6000), (10, 10), "fit", (2048, 2048)),
+        ((128, 128), (100, 4), "stretch", (256, 256)),  # thin objects are enlarged, within a limit
+    ],
+)
+def test_the_scale_follows_the_objects(size, box, resize, image_size):
+    config = planned(table(size, box))
+    assert (config.data.resize, config.data.size) == (resize, image_size)
+    assert (config.augment.crop is not None) == (resize == "fit")
+
+
+def test_any_plan_is_valid_cheap_and_settled():
+    random = np.random.default_rng(0)
+    for _ in range(200):
+        size = tuple(np.exp(random.uniform(3, 9, 2)).astype(int).tolist())
+        box = np.maximum(2, (np.array(size) - 2) * np.exp(random.uniform(-5, 0, 2)))
+        data = table(size, box, images=int(random.integers(1, 40)))
+        config = planned(data)
+        stored = load_config(stored=[("", config.model_dump(mode="json"))])
+        assert make_plan(stored, data, 25) == (stored, [])
+        assert math.prod(config.training_size) <= 2 * 512**2
+        assert all(side % 32 == 0 for side in config.training_size)
+        if config.augment.crop:
+            content = Resize(**config.data.resize_options).content(size)
+            assert (box * content / size <= np.array(config.training_size) + 0.01).all()
+
+
+def test_a_key_that_is_set_wins():
+    small = table((4000, 3000), (50, 50))
+    config = planned(small, data__image_size=800, augment__crop=128, train__epochs=2, eval__every=1, eval__batch_size=8)
+    assert (config.data.size, config.training_size, config.train.epochs) == ((800, 800), (128, 128), 2)
+    assert (config.eval.every, config.eval.batch_size) == (1, 8)
+    for keys in ({"augment__crop": None}, {"data__resize": "pad"}):
+        assert planned(small, **keys).training_size == (1280, 960)
+    assert planned(small, train__minutes=1).train.epochs is None
+    assert planned(table((640, 480), (200, 200)), data__image_size=256).training_size == (256, 256)
+
+
+def test_a_network_of_one_size_sees_whole_images():
+    small = table((4000, 3000), (50, 50))
+    for config in (planned(small, any_size=False), planned(small, model__neck="ssd")):
+        assert (config.data.resize, config.training_size) == ("stretch", (320, 320))
+
+
+def test_few_images_get_enough_steps():
+    large, small = (900, 800), (50, 50)
+    epochs = [planned(table((4000, 3000), *case)).train.epochs for case in [(large, 32), (small, 32), (large, 4000)]]
+    assert epochs == [200, 750, 24]
