@@ -128,7 +128,7 @@ def explain_memory(config: Config) -> Iterator[None]:
         raise DetectError(
             f"Out of memory. In training, raise train.accumulate from {config.train.accumulate}, which takes the same "
             f"step in smaller parts. Or lower train.batch_size ({config.train.batch_size}), "
-            f"eval.batch_size ({config.eval.batch_size}) or data.image_size ({config.data.image_size})."
+            "eval.batch_size, data.image_size or augment.crop."
         ) from error
 
 

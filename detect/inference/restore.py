@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 
 from detect.build import build_network, with_fitting_strides
-from detect.config import Config, Overrides, load_config
+from detect.config import Config, Overrides, dotted_keys, load_config
 from detect.config.schema import describe_keys
 from detect.errors import DetectError
 from detect.modeling.kernel_bugs import move_to
@@ -15,6 +15,7 @@ from detect.user_parts import NETWORK_PARTS, UserParts
 
 # These say only where a run's first weights and anchors came from.
 _STARTING_POINTS = ("model.pretrained", "model.backbone_weights", "model.init", "anchors.fit")
+_PLANNED = ("data.image_size", "data.resize", "augment.crop")
 _NO_PARTS = UserParts()
 
 
@@ -27,6 +28,10 @@ def restore(
     """
     checkpoint = Checkpoint.load(path)
     stored = [(str(path), {**checkpoint.config, "device": "auto"})]
+    # What the plan settled stands, since there is no training data here to plan by.
+    overrides = {
+        key: value for key, value in dotted_keys(overrides).items() if not (key in _PLANNED and value == "auto")
+    }
     trained, config = load_config(stored=stored), load_config(overrides=overrides, stored=stored)
     _refuse_another_model(trained, config)
     parts.require([name for name in trained.user_parts if name in NETWORK_PARTS])

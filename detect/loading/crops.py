@@ -31,9 +31,13 @@ def cut_crop(
     size: tuple[int, int],
     fractions: np.ndarray,
     rows: np.ndarray,
+    is_region: np.ndarray | None,
     random: np.random.Generator,
 ) -> tuple[np.ndarray, tuple[int, int], np.ndarray, np.ndarray]:
     """Cut out what fills `size` once the image is scaled to `whole`. Only that part then needs resampling.
+
+    `fractions` are the [M, 4] boxes in fractions of the image, and `rows` those of them that count. An ignored region,
+    by [M] `is_region`, is kept however little of it shows, or a crop from inside a crowd would be taught as background.
 
     Returns the part, its (width, height) when scaled, the [M, 4] boxes in fractions of it, and the rows still in view.
     """
@@ -43,7 +47,8 @@ def cut_crop(
     corner, sides = window[:2], window[2:] - window[:2]
     moved = (boxes - np.tile(corner, 2)) / np.tile(sides, 2)
     clipped = moved.clip(0, 1).astype(np.float32)
-    visible = _areas(clipped[rows]) >= MIN_VISIBLE * _areas(moved[rows])
+    least_share = MIN_VISIBLE if is_region is None else np.where(is_region[rows], 0, MIN_VISIBLE)
+    visible = _areas(clipped[rows]) > least_share * _areas(moved[rows])
     width, height = np.where(np.less(sides, shape), size, np.minimum(whole, size)).tolist()
     return image[window[1] : window[3], window[0] : window[2]], (width, height), clipped, rows[visible]
 

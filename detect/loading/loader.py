@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from detect.errors import DetectError
 from detect.loading.augment import Augment
-from detect.structures.ground_truth import GroundTruth, training_labels
+from detect.structures.ground_truth import IGNORE_REGION, GroundTruth, training_labels
 from detect.structures.table import AnnotationTable
 
 MAX_UNREADABLE = 50  # this many in a row is a lost disk, not a bad photo
@@ -107,7 +107,8 @@ class TrainingBatches(Dataset):
         for place, (wanted, seed) in enumerate(request.draws):
             index, pixels, original = self._first_readable(wanted, unreadable)
             rows = self.table.rows(index)
-            images[place], kept_boxes, kept = self.augment(pixels, original, self.table.boxes[rows], seed, size)
+            own_boxes, is_region = self.table.boxes[rows], self.labels[rows] == IGNORE_REGION
+            images[place], kept_boxes, kept = self.augment(pixels, original, own_boxes, seed, size, is_region)
             boxes.append(kept_boxes)
             labels.append(self.labels[rows][kept])
             indices.append(index)

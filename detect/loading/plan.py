@@ -46,8 +46,7 @@ def make_plan(config: Config, train: AnnotationTable, val_images: int, any_size:
     if any_size and config.model.neck == "fpn" and not train.crowd.all():
         config, reasons = _plan_input(config, train)
     else:
-        config = config.replace("data", image_size=config.data.size, resize=config.data.resize_options["mode"])
-        config, reasons = config.replace("augment", crop=None), []
+        config, reasons = _plan_one_size(config, train)
 
     keys, share = config.train, _crop_share(config, train)
     if keys.epochs is None and keys.minutes is None:
@@ -83,6 +82,16 @@ def _plan_input(config: Config, train: AnnotationTable) -> Plan:
         reasons.insert(0, f"Images are seen whole at {size[0]} x {size[1]}: {why}.")
     config = config.replace("data", image_size=size if data.image_size == "auto" else data.image_size, resize=mode)
     return Plan(config.replace("augment", crop=crop if mode == "fit" else None), reasons)
+
+
+def _plan_one_size(config: Config, train: AnnotationTable) -> Plan:
+    """Settle the same keys where the network, or a lack of boxes, leaves no choice."""
+    data, reasons = config.data, []
+    if "auto" in (data.image_size, data.resize):
+        why = "there are no objects to plan by" if train.crowd.all() else "the network is built for one size"
+        reasons.append(f"Images are seen whole at {data.size[0]} x {data.size[1]}: {why}.")
+    config = config.replace("data", image_size=data.size, resize=data.resize_options["mode"])
+    return Plan(config.replace("augment", crop=None), reasons)
 
 
 def _longer_side(train: AnnotationTable) -> tuple[int, str]:

@@ -204,6 +204,10 @@ def test_images_of_many_shapes_in_a_batch_give_what_each_gives_alone(tmp_path):
         np.testing.assert_allclose(found.boxes, detector(image).boxes, atol=0.01)
 
 
+def test_auto_means_what_the_run_settled(checkpoint, detector):
+    assert Detector.load(checkpoint, "cpu", {"data": {"image_size": "auto"}}).resize == detector.resize
+
+
 def test_a_network_of_one_size_refuses_fit(tmp_path):
     path = lively_checkpoint(tmp_path / "a.pt", {"model.neck": "ssd"})
     with pytest.raises(DetectError, match="data.resize=pad or stretch"):

@@ -1,8 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from detect.loading.augment import Augment
+from detect.loading.loader import BatchRequest, TrainingBatches
 from detect.loading.resize import Resize
+from detect.structures.table import AnnotationTable
 
 SIZE = (1200, 500)
 BOXES = np.array([[40, 30, 100, 80], [700, 420, 790, 500]], np.float32)
@@ -38,3 +42,11 @@ def test_a_crop_shows_objects_as_large_as_prediction_does():
     crops = [augment(photo(), SIZE, BOXES[:1], seed)[1] for seed in range(20)]
     sides = np.concatenate([boxes[:, 2:] - boxes[:, :2] for boxes in crops])
     np.testing.assert_allclose(np.median(sides, axis=0), [60 * 640 / 1200, 50 * 256 / 500], rtol=0.01)
+
+
+def test_a_crop_from_inside_a_crowd_is_still_ignored():
+    crowd = AnnotationTable.from_boxes(["a"], [SIZE], [[[0, 0, *SIZE]]], [[0]])
+    crowd = replace(crowd, crowd=np.array([True]), fetch_image=lambda path: photo())
+    batches = TrainingBatches(crowd, Augment(Resize((640, 640), "fit"), crop=(64, 64)))
+    truth = batches[BatchRequest([(0, seed) for seed in range(5)])].truth
+    np.testing.assert_allclose(truth.regions, [[0, 0, 64, 64]] * 5, atol=0.01)

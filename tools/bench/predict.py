@@ -137,7 +137,7 @@ def main() -> None:
         "checkpoint": str(args.checkpoint.resolve()),
         "paths": [str(path) for path in islice(cycle(list_images(args.images.resolve())), args.count)],
         "device": args.device,
-        "side": max(detector.network.size),
+        "side": max(detector.resize.size),
         "classes": len(detector.classes),
         "threshold": detector.score_threshold,
     }

@@ -1,4 +1,4 @@
-"""Time VOC scoring against a loop over detections, and both metrics on one very crowded image.
+"""Time VOC scoring against a loop over detections, on one very crowded image, and with many classes.
 
 python tools/bench/scoring.py FOLDER   # holds VOC2007/ and detections/comp4_det_test_*.txt
 """
@@ -48,6 +48,18 @@ def loop_ap(truth: AnnotationTable, found: Detections, label: int, eleven_point:
     return sum(precision[rank:].max() for rank, hit in enumerate(hits) if hit) / positives
 
 
+def scattered(images: int, classes: int) -> tuple[AnnotationTable, Detections]:
+    """7 random objects in each image, and 100 detections: 7 near them, and the rest of random classes."""
+    random = np.random.default_rng(0)
+    corners = random.uniform(0, 400, (images, 100, 2))
+    boxes = np.concatenate([corners, corners + random.uniform(10, 200, corners.shape)], axis=2)
+    labels = random.integers(classes, size=(images, 100))
+    names = [f"class {number}" for number in range(classes)]
+    truth = AnnotationTable.from_boxes(names, [(640, 640)] * images, boxes[:, :7], labels[:, :7])
+    moved = boxes.reshape(-1, 4) + random.normal(0, 2, (labels.size, 4))
+    return truth, Detections(np.repeat(np.arange(images), 100), moved, random.random(labels.size), labels.ravel())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
@@ -58,11 +70,14 @@ def main() -> None:
     boxes = np.hstack([corners, corners + 9])
     crowded = AnnotationTable.from_boxes(["cell"], [(1000, 1000)], [boxes], [np.zeros(len(boxes))])
     shifted = Detections(crowded.owners(), boxes + 0.5, np.linspace(1, 0, len(boxes)), crowded.labels)
+    many_images, many_classes = scattered(5000, 80), scattered(500, 12_000)
     jobs = {
         "voc07": lambda: score(truth, found, "voc07").map,
         "voc07, a loop": lambda: np.mean([loop_ap(truth, found, label, True) for label in range(len(truth.classes))]),
         "10,000 in one image, voc12": lambda: score(crowded, shifted, "voc12").map,
         "10,000 in one image, coco": lambda: score(crowded, shifted, "coco").map,
+        "5,000 images, 80 classes": lambda: score(*many_images, "coco").map,
+        "500 images, 12,000 classes": lambda: score(*many_classes, "coco").map,
     }
     print(f"{len(truth):,} images, {len(found):,} detections; the median of 3 runs")
     for name, job in jobs.items():
