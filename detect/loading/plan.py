@@ -17,6 +17,7 @@ SMALL_OBJECT = 16  # pixels across that a small object should have: two cells of
 LARGE_OBJECT = 320  # pixels that a large one may reach, which bounds the cost of a step
 MOST_ENLARGED = 2.0
 SIDES = 64, 2048  # the least and the most that an image's longer side is given
+NEARLY_SQUARE = 1.6  # Ordinary photos lose nothing in a square, which also suits them upright.
 SMALLEST_CROP = 320
 CROP_OVER_OBJECT = 1.5  # A crop must show a large object whole, with something around it.
 CROP_SHARE = 0.5  # A crop of more of the image than this saves too little.
@@ -78,7 +79,7 @@ def _plan_input(config: Config, train: AnnotationTable) -> Plan:
     if data.image_size == "auto" and mode == "fit":
         reasons.insert(0, f"Images keep their shape, at {size[0]} pixels on the longer side: {why}.")
     elif data.image_size == "auto":
-        size = _average_shape(train, size[0])
+        size = _average_shape(train, size[0], mode == "stretch")
         reasons.insert(0, f"Images are seen whole at {size[0]} x {size[1]}: {why}.")
     config = config.replace("data", image_size=size if data.image_size == "auto" else data.image_size, resize=mode)
     return Plan(config.replace("augment", crop=crop if mode == "fit" else None), reasons)
@@ -109,7 +110,7 @@ def _longer_side(train: AnnotationTable) -> tuple[int, str]:
     )
     least, why_least = min(
         (USUAL_SIDE * math.sqrt(_elongation(train)), "the objects are large enough at that size"),
-        (STRIDE * math.ceil(native / STRIDE), "that is about their own size, and the objects are large enough"),
+        (MOST_ENLARGED * native, "the images are small, and enlarging further adds nothing"),
     )
     side, why = (wanted, why) if wanted > least else (least, why_least)
     return _whole_cells(min(side, SIDES[1])), why
@@ -148,9 +149,11 @@ def _typical_input(train: AnnotationTable, resize: Resize) -> Size:
     return max(width, SIDES[0]), max(height, SIDES[0])
 
 
-def _average_shape(train: AnnotationTable, longer_side: int) -> Size:
-    """The one size that distorts the images least, with the area that they have at `longer_side`."""
+def _average_shape(train: AnnotationTable, longer_side: int, is_stretched: bool) -> Size:
+    """One size of about the images' average shape, with the area that they have at `longer_side`."""
     aspect = math.exp(np.log(train.sizes[:, 0] / train.sizes[:, 1]).mean())
+    if is_stretched and 1 / NEARLY_SQUARE < aspect < NEARLY_SQUARE:
+        aspect = 1.0
     side = longer_side / math.sqrt(_elongation(train))
     return _whole_cells(side * math.sqrt(aspect)), _whole_cells(side / math.sqrt(aspect))
 

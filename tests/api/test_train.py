@@ -340,8 +340,8 @@ def test_the_plan_is_printed_and_stored_unless_the_backbone_has_one_size(tiny, t
     keys = tiny | {"data.image_size": "auto", "train.epochs": 1}
     plan = detect.check(None, keys, contact_sheet=False).plan
     stored = load_config(detect.train(None, keys | {"output": tmp_path / "a"}).output / "config.yaml").data
-    assert (stored.size, stored.resize, stored.typical_side) == ((96, 96), "stretch", 64)
-    assert "96 x 96" in plan[0] and f"Plan: {plan[0]}" in capsys.readouterr().out
+    assert (stored.size, stored.resize, stored.typical_side) == ((128, 128), "stretch", 64)
+    assert "128 x 128" in plan[0] and f"Plan: {plan[0]}" in capsys.readouterr().out
 
     config = load_config(overrides=keys | {"model.backbone": "swin_tiny_patch4_window7_224"})
     assert resolve(config, load_dataset(tiny["data.root"])).data.size == (320, 320)

@@ -22,9 +22,9 @@ def planned(data, any_size=True, **keys):
 @pytest.mark.parametrize(
     ("size", "box", "resize", "image_size"),
     [
-        ((4000, 3000), (900, 800), "stretch", (384, 288)),  # large objects need few pixels
+        ((4000, 3000), (900, 800), "stretch", (320, 320)),  # large objects need few pixels
         ([(4000, 3000), (3000, 4000)], (900, 800), "stretch", (320, 320)),
-        ((256, 256), (60, 60), "stretch", (256, 256)),  # not enlarged for nothing
+        ((96, 96), (60, 60), "stretch", (192, 192)),  # not enlarged without limit
         ((1600, 800), (200, 200), "stretch", (448, 224)),  # not squashed square
         ((4000, 3000), (50, 50), "fit", (1280, 1280)),  # 50 pixels become 16
         ((8000, 6000), (10, 10), "fit", (2048, 2048)),
@@ -58,8 +58,8 @@ def test_a_key_that_is_set_wins():
     config = planned(small, data__image_size=800, augment__crop=128, train__epochs=2, eval__every=1, eval__batch_size=8)
     assert (config.data.size, config.training_size, config.train.epochs) == ((800, 800), (128, 128), 2)
     assert (config.eval.every, config.eval.batch_size) == (1, 8)
-    for keys in ({"augment__crop": None}, {"data__resize": "pad"}):
-        assert planned(small, **keys).training_size == (1280, 960)
+    assert planned(small, data__resize="pad").training_size == (1280, 960)
+    assert planned(small, augment__crop=None).training_size == (1120, 1120)  # about the same area
     assert planned(small, train__minutes=1).train.epochs is None
     assert planned(table((640, 480), (200, 200)), data__image_size=256).training_size == (256, 256)
 

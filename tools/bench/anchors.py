@@ -46,7 +46,7 @@ def generate_bars(root: Path, length: tuple[int, int], thickness: tuple[int, int
 
 def main() -> None:
     lines = [
-        "| Length | Thickness | Default anchors | Fitted | ATSS, as planned |",
+        "| Length | Thickness | RetinaNet's anchors | Fitted | ATSS, as planned |",
         "| --- | --- | ---: | ---: | ---: |",
     ]
     keys = {"eval.metric": "coco", "eval.every": 99, **parse_overrides(sys.argv[1:])}
