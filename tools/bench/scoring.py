@@ -55,7 +55,7 @@ def scattered(images: int, classes: int) -> tuple[AnnotationTable, Detections]:
     boxes = np.concatenate([corners, corners + random.uniform(10, 200, corners.shape)], axis=2)
     labels = random.integers(classes, size=(images, 100))
     names = [f"class {number}" for number in range(classes)]
-    truth = AnnotationTable.from_boxes(names, [(640, 640)] * images, boxes[:, :7], labels[:, :7])
+    truth = AnnotationTable.from_boxes(names, [(640, 640)] * images, [*boxes[:, :7]], [*labels[:, :7]])
     moved = boxes.reshape(-1, 4) + random.normal(0, 2, (labels.size, 4))
     return truth, Detections(np.repeat(np.arange(images), 100), moved, random.random(labels.size), labels.ravel())
 
