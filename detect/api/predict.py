@@ -1,7 +1,7 @@
 """Predicting on files: images, folders and video in, drawn copies and JSON out."""
 
 import io
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -25,7 +25,7 @@ from detect.utils.images import IMAGE_SUFFIXES, OTHER_IMAGE_SUFFIXES, has_more_p
 from detect.utils.overwriting import PREDICTIONS, guard_output
 from detect.utils.stopping import Stopped, StopRequest, catch_stops
 from detect.utils.terminal import console, track
-from detect.utils.text import counted, first_few, printable
+from detect.utils.text import counted, first_few, printable, tally_suffixes
 
 _PAGED_SUFFIXES = (".tif", ".tiff", ".gif", ".webp", ".avif")
 _KEPT_FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".jfif": "JPEG", ".png": "PNG", ".webp": "WEBP"}  # the rest: PNG
@@ -117,9 +117,8 @@ def describe_passed_over(paths: list[Path]) -> list[str]:
     if pictures := [str(path) for path in paths if path.suffix.lower() in OTHER_IMAGE_SUFFIXES]:
         count = counted(len(pictures), "picture")
         lines.append(f"Passed over {count} in a format that is not read ({first_few(pictures)}). Save them as JPEG.")
-    if others := Counter(path.suffix.lower() for path in paths if path.suffix.lower() not in OTHER_IMAGE_SUFFIXES):
-        kinds = first_few([f"{count:,} {suffix or 'others'}" for suffix, count in others.most_common()], 6)
-        lines.append(f"Passed over {counted(others.total(), 'file')} of other kinds: {kinds}.")
+    if others := [path.suffix.lower() for path in paths if path.suffix.lower() not in OTHER_IMAGE_SUFFIXES]:
+        lines.append(f"Passed over {counted(len(others), 'file')} of other kinds: {tally_suffixes(others)}.")
     return lines
 
 

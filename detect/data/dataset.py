@@ -1,6 +1,5 @@
 """A data set from its folder: the splits as tables with one list of classes, and what was wrong with it."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -36,7 +35,7 @@ from detect.utils.images import IMAGE_SUFFIXES
 from detect.utils.overwriting import PROBLEM_LIST, PROBLEMS, SPLIT, OutputKind, guard_output, holds_check
 from detect.utils.paths import normal, split_suffix
 from detect.utils.pixels import PixelRange
-from detect.utils.text import counted, first_few, printable
+from detect.utils.text import counted, first_few, printable, tally_suffixes
 
 _CLASSES_IN_A_LINE = 20
 
@@ -86,8 +85,7 @@ class Dataset:
             *(f"{name}: {len(table):,} images, {len(table.boxes):,} boxes" for name, table in self.used().items()),
         ]
         if self.other_files:
-            suffixes = Counter(split_suffix(path.rpartition("/")[2])[1] or "others" for path in self.other_files)
-            kinds = first_few([f"{count:,} {suffix}" for suffix, count in suffixes.most_common()], 6)
+            kinds = tally_suffixes(split_suffix(path.rpartition("/")[2])[1] for path in self.other_files)
             lines.append(f"{counted(len(self.other_files), 'other file')}, with no image or boxes: {kinds}")
         if self.split_seed is not None:
             lines.append(f"No validation split was found: made a seeded one (seed {self.split_seed}).")

@@ -62,19 +62,22 @@ def _without(table: AnnotationTable, indices: Any) -> AnnotationTable:
 
 def drop_undecodable(splits: Splits, survey: ImageSurvey) -> None:
     """A few damaged training images are left out and counted. A damaged validation image would change the score."""
-    errors = survey.errors(splits.train)
-    if len(errors) > most_lost_images(len(splits.train)):
+    if len(survey.errors(splits.train)) > most_lost_images(len(splits.train)):
         splits.train = decodable(splits.train, survey)
     else:
-        survey.findings.count("unreadable_image", (splits.train.paths[index] for index in errors))
-        splits.train = _without(splits.train, errors)
+        splits.train = _count_and_drop(splits.train, survey)
     if splits.val is not None:
         splits.val = decodable(splits.val, survey)
     survey.findings.stop_on_faults()
     if splits.test is not None:
-        errors = survey.errors(splits.test)
-        survey.findings.count("unreadable_image", (splits.test.paths[index] for index in errors))
-        splits.test = _without(splits.test, errors)
+        splits.test = _count_and_drop(splits.test, survey)
+
+
+def _count_and_drop(table: AnnotationTable, survey: ImageSurvey) -> AnnotationTable:
+    """The table without the images that cannot be decoded, which are counted and stop nothing."""
+    errors = survey.errors(table)
+    survey.findings.count("unreadable_image", (table.paths[index] for index in errors))
+    return _without(table, errors)
 
 
 def most_lost_images(images: int) -> int:
@@ -119,9 +122,9 @@ def count_leaks(splits: Splits, survey: ImageSurvey) -> tuple[np.ndarray, int]:
     """
     assert splits.val is not None
     train, findings = splits.train, survey.findings
-    keys, leaks = [], 0
+    train_digests, keys, leaks = survey.fingerprints(train).digests, [], 0
     for table in (splits.val, splits.test) if splits.test is not None else (splits.val,):
-        same = np.isin(survey.fingerprints(table).digests, survey.fingerprints(train).digests)
+        same = np.isin(survey.fingerprints(table).digests, train_digests)
         both = concatenate([with_classes(train, table.classes), table.select(~same)])
         alike = np.zeros(len(table), bool)
         alike[~same] = with_look_alike(both, survey.fingerprints(both), np.arange(len(both)) < len(train))[len(train) :]

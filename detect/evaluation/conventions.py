@@ -58,7 +58,7 @@ class Readings:
 
 def best_reading(truth: AnnotationTable, readings: Readings) -> tuple[Detections, list[str]]:
     """The usual reading, unless another is clearly right; and a line for each way in which that one differs."""
-    surest = np.argsort(-readings.scores, kind="stable")[: min(len(truth.boxes), _SAMPLE)]
+    surest = _surest(truth, readings.scores)
     usual, *others = product(readings.images, readings.labels, readings.boxes)
     hits = {choice: _hits(truth, readings.read(truth, choice, surest)) for choice in (usual, *others)}
     choice = max(hits, key=lambda choice: hits[choice].sum())
@@ -76,7 +76,7 @@ def best_reading(truth: AnnotationTable, readings: Readings) -> tuple[Detections
 
 def check_agreement(truth: AnnotationTable, found: Detections, classes_are_named: bool) -> None:
     """Raise ValueError where the detections' classes are plainly shuffled, or where none lies on any object."""
-    surest = found.select(np.argsort(-found.scores, kind="stable")[: min(len(truth.boxes), _SAMPLE)])
+    surest = found.select(_surest(truth, found.scores))
     any_class = replace(truth, labels=np.zeros_like(truth.labels))
 
     def objects_under(detections: Detections) -> np.ndarray:
@@ -103,6 +103,11 @@ def check_agreement(truth: AnnotationTable, found: Detections, classes_are_named
             + "; ".join(f"the id of {name!r} lies on {other!r} objects" for name, other in wrong[:5])
             + ". Give each detection its class's name as category_name."
         )
+
+
+def _surest(truth: AnnotationTable, scores: np.ndarray) -> np.ndarray:
+    """The rows of the highest [D] scores, and no more of them than there are objects."""
+    return np.argsort(-scores, kind="stable")[: min(len(truth.boxes), _SAMPLE)]
 
 
 def _hits(truth: AnnotationTable, found: Detections) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -25,6 +26,11 @@ def counted(count: int, noun: str) -> str:
 def first_few(names: Sequence[str], shown: int = 3) -> str:
     """The first names, and dots if there are more."""
     return ", ".join([*names[:shown], "..."] if len(names) > shown else names)
+
+
+def tally_suffixes(suffixes: Iterable[str]) -> str:
+    """[".txt", ".txt", ""] -> "2 .txt, 1 others", for the few commonest."""
+    return first_few([f"{count:,} {suffix or 'others'}" for suffix, count in Counter(suffixes).most_common()], 6)
 
 
 def tidy_name(name: str) -> str:
