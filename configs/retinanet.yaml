@@ -2,6 +2,10 @@
 data:
   image_size: 320
   resize: stretch
+model:
+  init: null
+  norm: group
+  box_coding: deltas
 anchors:
   kind: retinanet
 matcher:
@@ -15,3 +19,6 @@ train:
   schedule: cosine
   freeze_depthwise: false
   start_scale: 1
+  balance_classes: false
+eval:
+  box_voting: false

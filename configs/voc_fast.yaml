@@ -7,10 +7,16 @@ data:
   image_size: 256
   resize: stretch
   cache_gb: 3
+model:
+  init: null  # The starter was trained on these images.
+  norm: group
+  box_coding: deltas
 train:
   epochs: 9
   batch_size: 16
+  balance_classes: false
   freeze_to_stride: 8
 eval:
   metric: voc07
+  box_voting: false
   every: 1000  # only at the end: a validation takes longer than an epoch

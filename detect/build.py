@@ -21,6 +21,7 @@ from detect.modeling.assigners import Assigner, ATSSAssigner, IoUAssigner
 from detect.modeling.backbone import Backbone, ModuleBackbone, TimmBackbone
 from detect.modeling.branch import Branch
 from detect.modeling.criterion import BoxLoss, Criterion
+from detect.modeling.edges import EdgeDistribution
 from detect.modeling.heads import Head, RetinaNetHead, SSDHead
 from detect.modeling.neck import FeaturePyramid, Neck, SSDNeck
 from detect.modeling.network import Network
@@ -68,9 +69,10 @@ def build_network(
     backbone = _backbone(config, parts, pretrained)
     neck = _neck(config, backbone, levels=len(anchors.shapes))
     class_head = _head(config, neck, anchors, scheme.prior_bias(), scheme.scores)
-    box_head = _head(config, neck, anchors, torch.zeros(4), _box_coder(config).decode)
+    coding = _edges(config) or _box_coder(config)
+    box_head = _head(config, neck, anchors, coding.prior_bias(), coding.decode)
     try:
-        network = Network(backbone, neck, class_head, box_head, scheme, anchors, size, _branches(parts))
+        network = Network(backbone, neck, class_head, box_head, scheme, anchors, size, _branches(config, parts))
     except (AssertionError, RuntimeError) as error:
         raise DetectError(
             f"model.backbone {config.model.backbone!r} cannot take a data.image_size of {size[0]} x {size[1]}: {error}"
@@ -103,7 +105,9 @@ def build_criterion(config: Config, network: Network, parts: UserParts = _NO_PAR
 def build_postprocess(config: Config, network: Network) -> Postprocess:
     """From `network`'s outputs to detections."""
     keys = config.eval
-    return Postprocess(network.box_head.decode, keys.score_threshold, keys.nms_iou, keys.max_detections, keys.top_k)
+    return Postprocess(
+        network.box_head.decode, keys.score_threshold, keys.nms_iou, keys.max_detections, keys.top_k, keys.box_voting
+    )
 
 
 def build_resize(config: Config) -> Resize:
@@ -119,7 +123,7 @@ def build_batches(
     from detect.loading.loader import TrainingBatches
 
     augment = Augment(build_resize(config), **config.augment_options, extra=parts.augment or ())
-    return TrainingBatches(table, augment, config.data.use_difficult, cache_bytes)
+    return TrainingBatches(table, augment, config.data.use_difficult, cache_bytes, config.train.balance_classes)
 
 
 def build_progressive_resizing(config: Config, network: Network) -> ProgressiveResizing:
@@ -164,21 +168,26 @@ def _head(config: Config, neck: Neck, anchors: AnchorGenerator, bias: Tensor, de
     model = config.model
     if model.head == "ssd":
         return SSDHead(neck.channels, anchors.per_cell, bias, decode)
-    return RetinaNetHead(neck.channels, anchors.per_cell, bias, decode, model.channels, model.tower_depth)
+    return RetinaNetHead(neck.channels, anchors.per_cell, bias, decode, model.channels, model.tower_depth, model.norm)
 
 
-def _branches(parts: UserParts) -> dict[str, Branch]:
+def _branches(config: Config, parts: UserParts) -> dict[str, Branch]:
+    taken = (*_TAKEN_NAMES, "dfl") if _edges(config) else _TAKEN_NAMES
     branches = dict(parts.branches or {})
     for name, branch in branches.items():
         if not isinstance(branch, Branch):
             raise DetectError(f"branches[{name!r}] must be a detect.modeling.branch.Branch.")
-        if not name.isidentifier() or name.partition("_")[0] in _TAKEN_NAMES:
-            raise DetectError(f"A branch's name must be a word other than {', '.join(_TAKEN_NAMES)}; not {name!r}.")
+        if not name.isidentifier() or name.partition("_")[0] in taken:
+            raise DetectError(f"A branch's name must be a word other than {', '.join(taken)}; not {name!r}.")
     return copy.deepcopy(branches)
 
 
 def _box_coder(config: Config) -> BoxCoder:
     return BoxCoder(config.anchors.variances)
+
+
+def _edges(config: Config) -> EdgeDistribution | None:
+    return EdgeDistribution() if config.model.box_coding == "distribution" else None
 
 
 def _assigner(config: Config) -> Assigner:
@@ -203,7 +212,7 @@ def _class_loss(config: Config, classes: Sequence[str]) -> nn.Module:
 def _box_loss(config: Config, parts: UserParts) -> BoxLoss:
     loss, coder = config.loss, _box_coder(config)
     if parts.box_loss is not None:
-        return BoxLoss(parts.box_loss, coder, on_boxes=True, weight=loss.box_weight)
+        return BoxLoss(parts.box_loss, coder, on_boxes=True, weight=loss.box_weight, edges=_edges(config))
     beta = loss.box_beta or BOX_BETA / coder.variances[0]
     functions: dict[str, Callable[..., Tensor]] = {
         "log_cosh": partial(losses.log_cosh_loss, beta=beta),
@@ -215,4 +224,4 @@ def _box_loss(config: Config, parts: UserParts) -> BoxLoss:
         **_IOU_LOSSES,
     }
     function = partial(functions[loss.box], reduction="sum")
-    return BoxLoss(function, coder, on_boxes=loss.box in _IOU_LOSSES, weight=loss.box_weight)
+    return BoxLoss(function, coder, on_boxes=loss.box in _IOU_LOSSES, weight=loss.box_weight, edges=_edges(config))

@@ -1,17 +1,16 @@
 """Choosing the device and its precision, and tuning the process for them."""
 
 import ctypes
-import math
 import os
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 
 import cv2
 import torch
 
 from detect.errors import DetectError
+from detect.utils.cores import usable_cores
 
 
 def pick_device(name: str = "auto") -> torch.device:
@@ -51,16 +50,6 @@ def precision(device: torch.device, dtype: torch.dtype = torch.float32) -> Itera
             conv.fp32_precision = before
     else:
         yield
-
-
-def usable_cores() -> int:
-    """This process's cores: its affinity, capped by a container's quota, shared among torchrun's processes."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroups 2 and 1
-        with suppress(OSError, ValueError):  # no such file, or a quota of "max"
-            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files).split())
-            cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
-    return max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
 
 
 def loader_workers(device: torch.device) -> int:

@@ -20,6 +20,7 @@ from detect.engine.step import TrainStep, prepare_for_training
 from detect.engine.trainer import Trainer
 from detect.engine.validation import Validator
 from detect.errors import DetectError
+from detect.loading.balance import repeat_factors
 from detect.loading.loader import StepSampler, TrainingBatches
 from detect.modeling.network import Network
 from detect.report.page import write_report
@@ -160,7 +161,14 @@ class Job:
             distributed=distributed,
         )
         sampler = StepSampler(
-            len(data.train), train.batch_size, config.seed, train.accumulate, distributed.rank, distributed.world_size
+            len(data.train),
+            train.batch_size,
+            config.seed,
+            parts=train.accumulate,
+            rank=distributed.rank,
+            world_size=distributed.world_size,
+            repeats=config.augment.crops_per_image or 1,
+            factors=repeat_factors(data.trainable) if train.balance_classes else None,
         )
         return Trainer(
             step=step,

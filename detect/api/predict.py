@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from detect.config import Overrides
-from detect.device import tune_process, usable_cores
+from detect.device import tune_process
 from detect.errors import DetectError
 from detect.inference.detector import Detector
 from detect.inference.outputs import JsonList, OutputFolder, drawn_copy
@@ -20,6 +20,7 @@ from detect.inference.prediction import Prediction
 from detect.inference.video import VIDEO_SUFFIXES, Video, write_video
 from detect.loading.inputs import in_batches
 from detect.runs.folder import new_folder
+from detect.utils.cores import usable_cores
 from detect.utils.folders import walk
 from detect.utils.images import IMAGE_SUFFIXES, OTHER_IMAGE_SUFFIXES, has_more_pages
 from detect.utils.overwriting import PREDICTIONS, guard_output

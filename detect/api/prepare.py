@@ -1,4 +1,4 @@
-"""Before a run's first step: getting the data, settling what the config leaves open, and the starting weights."""
+"""Before a run's first step: getting the data, and settling what the config leaves open."""
 
 from pathlib import Path
 from typing import Any
@@ -6,8 +6,9 @@ from typing import Any
 import torch
 
 from detect import losses
-from detect.build import build_network, build_resize, build_scheme
-from detect.config import Config, Overrides, ValueLayer, dotted_keys, load_config
+from detect.api.starting_weights import inherited_from, settle_starter
+from detect.build import build_network, build_resize
+from detect.config import Config, Overrides, dotted_keys
 from detect.config.anchor_fit import better_anchors, object_shapes, reach
 from detect.config.load import config_layers, keys_set_by_user, merge_layers
 from detect.config.schema import DataConfig, ModelConfig
@@ -17,14 +18,12 @@ from detect.data.download import download_voc
 from detect.data.shapes import generate_shapes
 from detect.errors import DetectError
 from detect.loading.plan import make_plan
-from detect.modeling.network import Network
-from detect.modeling.transfer import transfer_weights
 from detect.runs.checkpoint import Checkpoint
 from detect.structures.table import AnnotationTable
 from detect.user_parts import UserParts
 from detect.utils.terminal import console
 
-_ARCHITECTURE = {"backbone", "neck", "head", "channels", "tower_depth"}
+_CANDIDATES_AN_OBJECT = 10  # About this many anchors find each object, and the surest objects' would fill top_k.
 _CLASSIFICATION_OF = {
     losses.SigmoidFocalLoss: "sigmoid_focal",
     losses.QualityFocalLoss: "quality_focal",
@@ -41,22 +40,13 @@ def training_config(
     user_keys = keys_set_by_user(layers)
     config = merge_layers(layers)
     parts.require(config.user_parts, allow_others=True)
-    init = Checkpoint.load(config.model.init) if config.model.init else None
+    init = Checkpoint.load(config.model.init_file.absolute()) if config.model.init_file else None
     if init:
         # What it settles stands just under the layer that names it, so that any key given beside model.init wins.
         place = max(index for index, (_, values) in enumerate(layers) if "model.init" in dotted_keys(values))
-        layers.insert(place, _inherited_from(init, str(config.model.init)))
+        layers.insert(place, inherited_from(init, str(config.model.init)))
     config = merge_layers([*layers, ("The parts passed from Python", _implied_by(parts, user_keys))])
     return config, init, unused_key_notes(config, user_keys)
-
-
-def _inherited_from(init: Checkpoint, name: str) -> ValueLayer:
-    source = load_config(stored=[(name, init.config)])
-    return name, {
-        "matcher.kind": source.matcher.kind,
-        "model": source.model.model_dump(include=_ARCHITECTURE),
-        "anchors": source.anchors.model_dump(exclude={"fit"}),
-    }
 
 
 def _implied_by(parts: UserParts, user_keys: list[str]) -> dict[str, Any]:
@@ -85,15 +75,17 @@ def resolve(config: Config, data: Dataset, parts: UserParts = UserParts()) -> Co
     """Settle all that depends on the data or the current folder, so that the stored config repeats the run."""
     root = config.data.root and config.data.root.absolute()
     config = config.replace("data", root=root, pixel_range=data.pixel_range)
-    files = {key: path.absolute() for key in ("init", "backbone_weights") if (path := getattr(config.model, key))}
-    config = config.replace("model", **files)
+    files = {"init": config.model.init_file, "backbone_weights": config.model.backbone_weights}
+    config = config.replace("model", **{key: path.absolute() for key, path in files.items() if path})
 
     most_objects = max(table.detection_limit(config.eval.max_detections) for table in (data.train, data.val))
     config = config.replace("eval", max_detections=most_objects)
+    if "top_k" not in config.eval.model_fields_set:
+        config = config.replace("eval", top_k=max(config.eval.top_k, _CANDIDATES_AN_OBJECT * most_objects))
     config, reasons = make_plan(config, data.trainable, len(data.val), _takes_any_size(config, data.classes, parts))
     for reason in reasons:
         console.print(f"Plan: {reason}")
-    return _settle_anchors(config, data.trainable)
+    return settle_starter(_settle_anchors(config, data.trainable), data, parts)
 
 
 def _takes_any_size(config: Config, classes: tuple[str, ...], parts: UserParts) -> bool:
@@ -118,22 +110,3 @@ def _settle_anchors(config: Config, table: AnnotationTable) -> Config:
             note += f" Fitted to them (sizes {fitted.sizes}, ratios {fitted.ratios}), they reach {reached:.0%}."
         console.print(note)
     return config.model_copy(update={"anchors": anchors.model_copy(update={"fit": False})})
-
-
-def starting_network(config: Config, classes: tuple[str, ...], parts: UserParts, init: Checkpoint | None) -> Network:
-    """A new run's network: from the checkpoint `init` if there is one, or else from the backbone's own weights."""
-    network, path = build_network(config, classes, parts, pretrained=init is None), config.model.init
-    if init is None:
-        return network
-    scheme = build_scheme(load_config(stored=[(str(path), init.config)]), init.classes)
-    try:
-        kept = transfer_weights(network, init.model, scheme)
-    except ValueError as error:
-        raise DetectError(
-            f"model.init {path} has another architecture than this run: {error}.\n"
-            "Leave the model and anchors keys out, and they are taken from it."
-        ) from error
-    console.print(
-        f"Starting from {path}, with its architecture. {len(kept)} of {len(classes)} classes keep their weights."
-    )
-    return network

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from detect.api.job import Job, OnEpoch, TrainResult, finished_run, start_job
-from detect.api.prepare import starting_network
+from detect.api.starting_weights import starting_network
 from detect.build import build_network
 from detect.config import Config, Overrides, dotted_keys, load_config
 from detect.data.classes import is_placeholder
@@ -79,8 +79,7 @@ def _go_on(job: Job, config: Config, folder: Path, checkpoint: Checkpoint | None
         return job.finish(folder, results)
     if checkpoint is None:  # it was killed before its first save
         data = job.load_data(config)
-        init = Checkpoint.load(config.model.init) if config.model.init else None
-        network = job.distributed.run_primary_first(lambda: starting_network(config, data.classes, job.parts, init))
+        network = job.distributed.run_primary_first(lambda: starting_network(config, data.classes, job.parts))
     else:
         data = job.load_data(config, SplitRecord.from_stored(checkpoint.held_out, checkpoint.image_hashes))
         data = _with_classes_of(checkpoint, data)

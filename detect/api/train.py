@@ -7,7 +7,8 @@ from typing import Any
 from torch import Tensor, nn
 
 from detect.api.job import OnEpoch, TrainResult, start_job
-from detect.api.prepare import obtain_data, resolve, starting_network, training_config
+from detect.api.prepare import obtain_data, resolve, training_config
+from detect.api.starting_weights import starting_network
 from detect.build import with_fitting_strides
 from detect.config import Overrides
 from detect.modeling.branch import Branch

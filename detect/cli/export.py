@@ -6,7 +6,7 @@ from detect.cli.predict import add_threshold_argument, user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--checkpoint", required=True, metavar="FILE")
+    parser.add_argument("--checkpoint", required=True, metavar="FILE", help="a best.pt, or the word starter")
     parser.add_argument("--out", required=True, type=user_path, metavar="FILE", help="the .onnx file to write")
     parser.add_argument("--no-nms", action="store_true", help="give every anchor's box and scores instead")
     add_threshold_argument(parser)

@@ -10,7 +10,7 @@ from detect.utils.text import counted, first_few
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--checkpoint", required=True, metavar="FILE")
+    parser.add_argument("--checkpoint", required=True, metavar="FILE", help="a best.pt, or the word starter")
     parser.add_argument(
         "inputs", nargs="*", metavar="INPUT", help="images, videos or folders of them; or keys, such as device=cpu"
     )

@@ -112,6 +112,8 @@ class DataConfig(Section):
 class AugmentConfig(Section):
     crop: Literal["auto"] | Side | tuple[Side, Side] | None = "auto"
     """The side, or the [width, height], of the part of an image that a step trains on. null: all. auto: as planned."""
+    crops_per_image: Count | None = None
+    """Crops that are cut from an image each time that it is read. null: 4 for many large images, or else 1."""
     flip: Share = 0.5
     """Chance of a left-right flip."""
     vertical_flip: Share = 0.0
@@ -129,8 +131,8 @@ class ModelConfig(Section):
     """Start the backbone from its ImageNet weights."""
     backbone_weights: UserPath | None = None
     """A local file of timm weights for the backbone, used in place of the hub's."""
-    init: UserPath | None = None
-    """A checkpoint to start from. It sets the architecture; classes of the same name keep their weights."""
+    init: Literal["starter"] | UserPath | None = "starter"
+    """A checkpoint to start from, which sets the architecture. starter: the package's own, if it fits. null: none."""
     neck: Literal["fpn", "ssd"] = "fpn"
     """A feature pyramid, or the backbone's own maps followed by strided convolutions."""
     head: Literal["retinanet", "ssd"] = "retinanet"
@@ -139,11 +141,20 @@ class ModelConfig(Section):
     """Width of the neck's maps and of the towers."""
     tower_depth: Annotated[int, Field(ge=0, le=16)] = 1
     """Convolutions in each of the retinanet head's two towers."""
+    norm: Literal["layer", "group"] = "layer"
+    """The towers' normalisation: of each cell alone, which is the same in a crop as in a photo, or of a whole map."""
+    box_coding: Literal["distribution", "deltas"] = "distribution"
+    """The box head's outputs: a distribution for each edge, with a loss of its own, or R-CNN's four deltas."""
+
+    @property
+    def init_file(self) -> Path | None:
+        """The user's own checkpoint to start from, if there is one."""
+        return self.init if isinstance(self.init, Path) else None
 
     @property
     def starts_trained(self) -> bool:
         """Whether the backbone starts from weights worth keeping."""
-        return bool(self.pretrained or self.backbone_weights or self.init)
+        return bool(self.pretrained or self.backbone_weights or self.init_file)
 
 
 def _by_kind(retinanet: Any, **others: Any) -> Any:
@@ -246,11 +257,13 @@ class LossConfig(Section):
 
 class TrainConfig(Section):
     epochs: Count | None = None
-    """Passes over the training images. null: 24, or as many more as make 800 steps, or 3,000 on crops."""
+    """Passes over the training images. null: as planned, from their number."""
     minutes: Positive | None = None
     """Minutes of training (validation not counted) that the schedule is fitted to. Overrides epochs."""
     batch_size: Annotated[int, Field(ge=1, le=65536)] = 8
     """Images in one optimiser step, over all processes."""
+    balance_classes: bool = True
+    """Draw the images of rare classes more often, and place crops round their objects more often."""
     accumulate: Count = 1
     """Split each step into this many parts: the same step in less memory."""
     optimizer: Literal["adamw", "muon", "sgd"] = "muon"
@@ -300,10 +313,12 @@ class EvalConfig(Section):
     """Detections under this score are dropped when scoring."""
     nms_iou: Share = 0.5
     """Of two boxes of one class that overlap more than this, the weaker is dropped."""
+    box_voting: bool = True
+    """Move each kept box to the weighted mean of the boxes of its class that overlap it."""
     max_detections: Count = 100
     """Detections kept for an image. Raised when the data has more objects than this in one image."""
     top_k: Count = 1000
-    """Candidates that each level passes to NMS; at least max_detections."""
+    """Candidates that each level passes to NMS; at least max_detections. Raised for crowded images."""
     batch_size: Count = 8
     """Images scored at once by each process."""
     every: Count | None = None
@@ -337,7 +352,8 @@ class Config(Section):
     @property
     def augment_options(self) -> dict[str, Any]:
         """The keys that say how a training image is changed, as `Augment` takes them."""
-        return self.augment.model_dump() | {"crop": self.training_size if self.data.resize == "fit" else None}
+        crop = self.training_size if self.data.resize == "fit" else None
+        return self.augment.model_dump(exclude={"crops_per_image"}) | {"crop": crop}
 
     def replace(self, section: str, **values: Any) -> "Config":
         """A copy with some keys of one section changed. The values are trusted, not validated."""

@@ -54,8 +54,8 @@ _RULES = (
         lambda config: config.anchors.kind != "ssd",
         "anchors.kind=retinanet or single",
     ),
-    _Rule(("model.tower_depth",), lambda config: config.model.head == "retinanet", "model.head=retinanet"),
-    _Rule(("model.pretrained", "model.backbone_weights"), lambda config: not config.model.init, "model.init=null"),
+    _Rule(("model.tower_depth", "model.norm"), lambda config: config.model.head == "retinanet", "model.head=retinanet"),
+    _Rule(("model.pretrained", "model.backbone_weights"), lambda config: not config.model.init_file, "model.init=null"),
     _Rule(
         ("train.backbone_lr_scale", "train.freeze_to_stride", "train.freeze_depthwise"),
         lambda config: config.model.starts_trained,

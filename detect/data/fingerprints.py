@@ -1,7 +1,6 @@
 """One look at every image before training: its digest, a thumbnail, and whether it can be decoded at all."""
 
 import hashlib
-import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from PIL import Image
 from detect.data.problems import Findings
 from detect.errors import DetectError
 from detect.structures.table import AnnotationTable
+from detect.utils.cores import usable_cores
 from detect.utils.images import decode
 from detect.utils.pixels import to_rgb8
 from detect.utils.terminal import track
@@ -63,7 +63,7 @@ class ImageSurvey:
         paths = table.paths.tolist()
         new = [index for index, path in enumerate(paths) if path not in self._seen]
         tasks = [new[start : start + _IMAGES_A_TASK] for start in range(0, len(new), _IMAGES_A_TASK)]
-        pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+        pool = ThreadPoolExecutor(min(8, usable_cores()))
         try:
             results = pool.map(lambda task: [_look_at(table, index) for index in task], tasks)
             if len(new) >= _IMAGES_WORTH_A_BAR:

@@ -30,4 +30,6 @@ def is_no_better_than_chance(truth: AnnotationTable, found: Detections) -> bool:
     if own >= _LEARNT_FOR_CERTAIN:
         return False
     misplaced = replace(found, images=(found.images + len(truth) // 2) % len(truth))
-    return own <= 2 * score(truth, misplaced, "voc12").map * (len(truth) > 1) + _LEAST_AP50
+    by_chance = 2 * score(truth, misplaced, "voc12").map * (len(truth) > 1)
+    one_lucky_hit = 1 / max(len(truth.boxes), 1)
+    return own <= by_chance + max(_LEAST_AP50, one_lucky_hit)

@@ -7,15 +7,16 @@ import onnxruntime
 import torch
 from PIL import Image, ImageDraw
 
-from detect.device import usable_cores
 from detect.errors import DetectError
 from detect.export.graph import DenseGraph
 from detect.modeling.network import Network
 from detect.modeling.postprocess import Postprocess
+from detect.structures.detections import Detections
+from detect.utils.cores import usable_cores
 
 SCORE_TOLERANCE = 1e-3
 BOX_TOLERANCE = 1e-4  # of the box's largest coordinate or the input's side, since float32's error grows with them
-_RANKS_AGREEING = 0.9  # a near tie may fall either way in NMS, and change a few
+_NEAR_TIES = 0.1  # the share of rows that may differ, since a near tie may fall either way in NMS
 
 
 class Agreement(NamedTuple):
@@ -39,26 +40,36 @@ def check(model: bytes, network: Network, postprocess: Postprocess) -> Agreement
         outputs = session.run(None, {each.name: feed[each.name] for each in session.get_inputs()})
         dense = DenseGraph(network, postprocess)
         class_scores, deltas = dense.raw(torch.from_numpy(images))
-        boxes, scores = postprocess.decode_boxes(deltas, dense.anchors).numpy(), class_scores.numpy()
         if len(outputs) == len(DenseGraph.outputs):
-            agreement = agreement.join(_compare(outputs[0], boxes, outputs[1], scores, network.size))
+            boxes = postprocess.decode_boxes(deltas, dense.anchors).numpy()
+            agreement = agreement.join(_compare(outputs[0], boxes, outputs[1], class_scores.numpy(), network.size))
             continue
         wanted = postprocess(class_scores, deltas, network.anchors(), [network.size] * len(images))
-        for index, (own_boxes, own_scores, labels, count) in enumerate(zip(*outputs, strict=True)):
-            # Equal scores may be ranked either way, so each detection is compared with the anchor that it came from.
-            clipped = boxes[index].clip(0, network.size * 2).astype(np.float32)
-            labels = labels[:count]
-            anchors = [
-                np.argmin(np.abs(clipped - box).max(1) + np.abs(scores[index, :, label] - score))
-                for box, score, label in zip(own_boxes, own_scores, labels, strict=False)
-            ]
-            pairs = own_boxes[:count], clipped[anchors], own_scores[:count], scores[index, anchors, labels]
-            agreement = agreement.join(_compare(*pairs, network.size))
-            ranked = np.zeros_like(own_scores)
-            ranked[: len(wanted[index].scores)] = wanted[index].scores
-            if np.isclose(own_scores, ranked, rtol=SCORE_TOLERANCE, atol=1e-6).mean() < _RANKS_AGREEING:
-                raise DetectError("The exported model keeps other detections than torch does, so it was not written.")
+        for found, (boxes, scores, labels, count) in zip(wanted, zip(*outputs, strict=True), strict=True):
+            spare = _NEAR_TIES * len(scores)
+            ranked = np.pad(found.scores, (0, len(scores) - len(found.scores)))
+            _require((~np.isclose(scores, ranked, rtol=SCORE_TOLERANCE, atol=1e-6)).sum() <= spare)
+            if len(images) > 1 and count and len(found.scores):  # On the blank image, whole rows of anchors tie.
+                own = boxes[:count], scores[:count], labels[:count]
+                agreement = agreement.join(_match(*own, found, network.size, spare))
     return agreement
+
+
+def _match(
+    boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, found: Detections, size: tuple[int, int], spare: float
+) -> Agreement:
+    """Compare each of the model's [D] detections with torch's nearest. At most `spare` of them may have none."""
+    true_boxes, true_scores, true_labels = (column.numpy() for column in found)
+    errors = np.where(labels[:, None] == true_labels, np.abs(boxes[:, None] - true_boxes).max(-1), np.inf)
+    matched = errors.min(1) <= BOX_TOLERANCE * max(size)
+    _require((~matched).sum() <= spare)
+    nearest = errors.argmin(1)[matched]
+    return _compare(boxes[matched], true_boxes[nearest], scores[matched], true_scores[nearest], size)
+
+
+def _require(agrees: bool) -> None:
+    if not agrees:
+        raise DetectError("The exported model keeps other detections than torch does, so it was not written.")
 
 
 def _compare(

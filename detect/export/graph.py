@@ -13,7 +13,9 @@ from torch import Tensor, nn
 
 from detect.modeling.network import Network
 from detect.modeling.postprocess import Postprocess
+from detect.modeling.voting import vote
 from detect.structures.anchors import Anchors
+from detect.structures.detections import Detections
 
 OPSET = 18
 THRESHOLD = "score_threshold"
@@ -52,7 +54,7 @@ class DenseGraph(nn.Module):
         self.register_buffer("anchors", anchors, persistent=False)
 
     def raw(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The [B, A, C] scores and the [B, A, 4] deltas."""
+        """The [B, A, C] scores and the [B, A, K] box outputs."""
         outputs = self.network(images.float().permute(0, 3, 1, 2))
         return self.network.scores(outputs), outputs["deltas"]
 
@@ -78,14 +80,16 @@ class NmsGraph(DenseGraph):
         )
         limits = boxes.new_tensor([self.network.size]) if contents is None else contents.float()
         boxes = torch.minimum(boxes.clamp(min=0), torch.cat([limits, limits], 1)[:, None])
-        valid = (scores > score_threshold) & (boxes[..., 2] > boxes[..., 0]) & (boxes[..., 3] > boxes[..., 1])
+        has_area = (boxes[..., 2] > boxes[..., 0]) & (boxes[..., 3] > boxes[..., 1])
+        voters = Detections(boxes, torch.where(has_area, scores, 0.0), labels)
+        valid = has_area & (scores > score_threshold)
         classes = torch.arange(len(self.network.scheme.classes))[:, None]
         by_class = torch.where(valid[:, None] & (labels[:, None] == classes), scores[:, None], 0.0)
         scores = _survivors(boxes, by_class, settings.nms_iou, settings.max_detections)
         scores, best = scores.topk(min(settings.max_detections, scores.shape[1]))
-        real = scores > 0
-        boxes = torch.where(real[..., None], boxes.gather(1, best[..., None].expand(-1, -1, 4)), 0.0)
-        return boxes, scores, torch.where(real, labels.gather(1, best), -1), real.long().sum(1)
+        kept = Detections(boxes.gather(1, best[..., None].expand(-1, -1, 4)), scores, labels.gather(1, best))
+        boxes, real = vote(kept, voters) if settings.voting else kept.boxes, scores > 0
+        return torch.where(real[..., None], boxes, 0.0), scores, torch.where(real, kept.labels, -1), real.long().sum(1)
 
 
 def trace(network: Network, postprocess: Postprocess, nms: bool, padded: bool) -> onnx.ModelProto:

@@ -79,12 +79,13 @@ class Augment:
         seed: int,
         size: tuple[int, int] | None = None,
         is_region: np.ndarray | None = None,
+        weights: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Augment uint8 [h, w, 3] `image`, whose [M, 4] `boxes` are in the pixels of its `original` (width, height).
 
         Returns the uint8 [H, W, 3] input, the [K, 4] boxes still in view, and their [K] rows in `boxes`. The input is
         of (width, height) `size`, or else full-sized. The result depends on `seed` alone, whichever process makes it.
-        [M] `is_region` marks the boxes that are regions to ignore.
+        [M] `is_region` marks the boxes that are regions to ignore. A crop is placed round a box by their [M] `weights`.
         """
         size, random = size or self.size, np.random.default_rng(seed)
         zoom = self.scale ** random.uniform(-1, 1)
@@ -94,7 +95,7 @@ class Augment:
             zoomed = replace(self.resize, size=size).content(original, zoom)
         else:
             whole = self.resize.content(original, zoom * math.sqrt(math.prod(size) / math.prod(self.crop)))
-            image, zoomed, fractions, rows = cut_crop(image, whole, size, fractions, rows, is_region, random)
+            image, zoomed, fractions, rows = cut_crop(image, whole, size, fractions, rows, is_region, random, weights)
         is_as_predicted = self.crop is None and size == self.size
         image = resample(image if is_as_predicted else halved_towards(image, zoomed), zoomed)
 

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from detect.device import usable_cores
 from detect.loading.resize import Resize
+from detect.utils.cores import usable_cores
 from detect.utils.images import read_reduced
 
 Item = TypeVar("Item")

@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from detect.errors import DetectError
 from detect.loading.augment import Augment
+from detect.loading.balance import crop_weights, draw_evenly
 from detect.structures.ground_truth import IGNORE_REGION, GroundTruth, training_labels
 from detect.structures.table import AnnotationTable
 
@@ -58,6 +59,8 @@ class StepSampler:
     world_size: int = 1
     start: tuple[int, int] = (0, 0)  # (epoch, step in it)
     size_at: Callable[[int, int], Size | None] = lambda epoch, step: None  # the input's size
+    repeats: int = 1  # how many times running each image is drawn, so that one decoding serves several crops
+    factors: np.ndarray | None = None  # how often to draw each image, if not once an epoch
 
     @property
     def steps(self) -> int:
@@ -67,12 +70,20 @@ class StepSampler:
         """`parts` requests for each step, through all epochs, so that loading runs ahead across their ends."""
         for epoch in count(self.start[0]):
             random = np.random.default_rng([self.seed, epoch])
-            order = np.resize(random.permutation(self.images), (self.steps, self.batch_size))
+            order = self._order(random)
+            if self.repeats > 1:  # An epoch keeps its length, so it takes `repeats` of them to see every image.
+                cycle, part = divmod(epoch, self.repeats)
+                order = self._order(np.random.default_rng([self.seed, cycle]))
+                order = order.repeat(self.repeats).reshape(self.repeats, -1)[part]
+            order = np.resize(order, (self.steps, self.batch_size))
             draws = np.stack([order, random.integers(2**63, size=order.shape)], -1)
             for step in range(self.start[1] if epoch == self.start[0] else 0, self.steps):
                 size = self.size_at(epoch, step)
                 for part in np.array_split(draws[step], self.world_size * self.parts)[self.rank :: self.world_size]:
                     yield BatchRequest([(index, seed) for index, seed in part.tolist()], size)
+
+    def _order(self, random: np.random.Generator) -> np.ndarray:
+        return random.permutation(self.images) if self.factors is None else draw_evenly(self.factors, random)
 
 
 class TrainingBatches(Dataset):
@@ -83,15 +94,22 @@ class TrainingBatches(Dataset):
         augment: makes an input of each.
         use_difficult: whether difficult boxes are objects, or else neither object nor background.
         cache_bytes: the room for decoded images.
+        balance: whether crops go to the objects of rare classes more often.
     """
 
     def __init__(
-        self, table: AnnotationTable, augment: Augment, use_difficult: bool = True, cache_bytes: float = 0
+        self,
+        table: AnnotationTable,
+        augment: Augment,
+        use_difficult: bool = True,
+        cache_bytes: float = 0,
+        balance: bool = False,
     ) -> None:
         self.table, self.augment = table, augment
         self.cache: dict[int, tuple[np.ndarray, tuple[int, int]]] = {}
         self.room = cache_bytes
         self.labels = training_labels(table, use_difficult)
+        self.weights = crop_weights(table) if balance else None
 
     def __getitem__(self, request: BatchRequest) -> Batch | DetectError:
         try:
@@ -105,10 +123,12 @@ class TrainingBatches(Dataset):
         boxes, labels, indices = [], [], []
         unreadable: list[str] = []
         for place, (wanted, seed) in enumerate(request.draws):
-            index, pixels, original = self._first_readable(wanted, unreadable)
+            if not place or wanted != request.draws[place - 1][0]:
+                index, pixels, original = self._first_readable(wanted, unreadable)
             rows = self.table.rows(index)
             own_boxes, is_region = self.table.boxes[rows], self.labels[rows] == IGNORE_REGION
-            images[place], kept_boxes, kept = self.augment(pixels, original, own_boxes, seed, size, is_region)
+            weights = None if self.weights is None else self.weights[rows]
+            images[place], kept_boxes, kept = self.augment(pixels, original, own_boxes, seed, size, is_region, weights)
             boxes.append(kept_boxes)
             labels.append(self.labels[rows][kept])
             indices.append(index)

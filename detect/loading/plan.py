@@ -7,6 +7,7 @@ import numpy as np
 
 from detect.config.anchor_fit import object_shapes
 from detect.config.schema import USUAL_SIDE, Config, as_pair
+from detect.loading.length import plan_length
 from detect.loading.resize import STRIDE, Resize
 from detect.structures.table import AnnotationTable
 
@@ -16,14 +17,15 @@ TAIL = 10  # per cent of the objects count as the small ones, and as many as the
 SMALL_OBJECT = 16  # pixels across that a small object should have: two cells of the finest level
 LARGE_OBJECT = 320  # pixels that a large one may reach, which bounds the cost of a step
 MOST_ENLARGED = 2.0
-SIDES = 64, 2048  # the least and the most that an image's longer side is given
+SIDES = 64, 8192  # the least and the most that an image's longer side is given
+ENLARGED_SIDE = 2048  # No image is enlarged past this.
 NEARLY_SQUARE = 1.6  # Ordinary photos lose nothing in a square, which also suits them upright.
 SMALLEST_CROP = 320
 CROP_OVER_OBJECT = 1.5  # A crop must show a large object whole, with something around it.
 CROP_SHARE = 0.5  # A crop of more of the image than this saves too little.
-EPOCHS = 24
-STEPS = 800  # A new head needs about this many, however few the images.
-STEPS_ON_CROPS = 3000  # Each step then sees fewer of the objects.
+CROPS_A_READING = 4  # Decoding a large photo takes as long as learning from a few crops of it.
+SMALL_CROP_SHARE = 1 / 16
+CACHED_PIXELS = 2e8  # about what the default data.cache_gb holds
 MAX_VALIDATIONS = 20  # unless eval.every says otherwise
 SCORED_SHARE = 0.15  # pixels scored for each one trained on; scoring a pixel takes about a third as long
 BATCH_PIXELS = 8 * 640**2
@@ -49,12 +51,16 @@ def make_plan(config: Config, train: AnnotationTable, val_images: int, any_size:
     else:
         config, reasons = _plan_one_size(config, train)
 
-    keys, share = config.train, _crop_share(config, train)
-    if keys.epochs is None and keys.minutes is None:
-        steps = STEPS_ON_CROPS if share <= CROP_SHARE else STEPS
-        epochs = max(EPOCHS, math.ceil(steps / math.ceil(len(train) / keys.batch_size)))
-        config = config.replace("train", epochs=epochs)
-        reasons.append(f"{epochs} epochs: at least {EPOCHS}, and at least {steps:,} steps.")
+    share = _crop_share(config, train)
+    if config.augment.crops_per_image is None:
+        pixels = len(train) * math.prod(config.training_size) / share
+        is_slow_to_read = share <= SMALL_CROP_SHARE and pixels > CACHED_PIXELS
+        config = config.replace("augment", crops_per_image=CROPS_A_READING if is_slow_to_read else 1)
+        if is_slow_to_read:
+            reasons.append(f"{CROPS_A_READING} crops are cut at each reading, since the images are many and large.")
+    if config.train.epochs is None and config.train.minutes is None:
+        config, reason = plan_length(config, len(train), on_crops=share <= CROP_SHARE)
+        reasons.append(reason)
     if share <= CROP_SHARE:
         config = _plan_scoring(config, val_images / (share * len(train)))
     return Plan(config, reasons)
@@ -106,7 +112,8 @@ def _longer_side(train: AnnotationTable) -> tuple[int, str]:
         (SMALL_OBJECT / small, f"the small objects are then about {SMALL_OBJECT} pixels across"),
         (LARGE_OBJECT / large, f"more would take the large objects past {LARGE_OBJECT} pixels"),
         (MOST_ENLARGED * native, "the objects are tiny, and enlarging further adds nothing"),
-        (SIDES[1], "the objects are tiny, and this is the most that is chosen unasked"),
+        (max(ENLARGED_SIDE, native), "the objects are tiny, and large images are not enlarged"),
+        (SIDES[1], "the objects are tiny, and this is the most that an input can have"),
     )
     least, why_least = min(
         (USUAL_SIDE * math.sqrt(_elongation(train)), "the objects are large enough at that size"),

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from detect.structures.anchors import Anchors
-from detect.structures.boxes import area, intersection
+from detect.structures.boxes import area, intersection, pairwise_iou
 from detect.structures.ground_truth import GroundTruth
 
 BACKGROUND = -1
@@ -123,11 +123,8 @@ def _best_objects(
     best = anchors.boxes.new_zeros(truth.batch_size, len(anchors.boxes))
     matches = torch.zeros_like(best, dtype=torch.int32)
     rows = torch.arange(len(boxes), dtype=torch.int32, device=best.device)
-    anchor_areas = area(anchors.boxes)
     for chunk in _chunks(len(boxes), len(anchors.boxes), chunk_pairs):
-        overlaps = intersection(boxes[chunk], anchors.boxes)
-        unions = (area(boxes[chunk])[:, None] + anchor_areas).sub_(overlaps)
-        scores = assignment_scores(overlaps.div_(unions), anchors, boxes[chunk])
+        scores = assignment_scores(pairwise_iou(boxes[chunk], anchors.boxes), anchors, boxes[chunk])
 
         owners = images[chunk, None].expand_as(scores)
         new_best = best.scatter_reduce(0, owners, scores, "amax")

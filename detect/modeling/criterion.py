@@ -8,9 +8,12 @@ from torch import Tensor, nn
 from detect.errors import DetectError
 from detect.losses import QualityFocalLoss
 from detect.modeling.assigners import BACKGROUND, Assigner, ignore_regions
+from detect.modeling.edges import EdgeDistribution
 from detect.structures.anchors import Anchors
 from detect.structures.boxes import BoxCoder, paired_iou
 from detect.structures.ground_truth import GroundTruth
+
+DFL_WEIGHT = 1 / 6  # of distribution focal loss, as a share of the box loss's weight
 
 
 @dataclass(frozen=True)
@@ -37,21 +40,28 @@ class BoxLoss:
 
     Args:
         function: (predicted [P, 4], true [P, 4]) -> their summed loss.
-        coder: how the head's outputs stand for boxes.
+        coder: how deltas stand for boxes.
         on_boxes: whether `function` takes decoded boxes, as IoU losses do, or else coded deltas.
         weight: multiplies the sum.
+        edges: given if the head's outputs are edge distributions, and not deltas.
     """
 
     function: Callable[[Tensor, Tensor], Tensor]
     coder: BoxCoder
     on_boxes: bool = False
     weight: float = 1.0
+    edges: EdgeDistribution | None = None
 
-    def __call__(self, deltas: Tensor, anchors: Tensor, boxes: Tensor) -> Tensor:
-        """The positives' [P, 4] deltas, anchors and true boxes -> the weighted sum."""
+    def decode(self, outputs: Tensor, anchors: Tensor) -> Tensor:
+        """The head's [P, K] outputs and their [P, 4] anchors -> [P, 4] boxes."""
+        return (self.edges or self.coder).decode(outputs, anchors)
+
+    def __call__(self, outputs: Tensor, anchors: Tensor, boxes: Tensor) -> Tensor:
+        """The positives' [P, K] outputs, and their [P, 4] anchors and true boxes -> the weighted sum."""
         if self.on_boxes:
-            return self.weight * self.function(self.coder.decode(deltas, anchors), boxes)
-        return self.weight * self.function(deltas.float(), self.coder.encode(boxes, anchors))
+            return self.weight * self.function(self.decode(outputs, anchors), boxes)
+        deltas = self.coder.encode(self.decode(outputs, anchors), anchors) if self.edges else outputs.float()
+        return self.weight * self.function(deltas, self.coder.encode(boxes, anchors))
 
 
 class Criterion(nn.Module):
@@ -89,7 +99,7 @@ class Criterion(nn.Module):
         return Targets(classes, positives, anchors.boxes[positives % len(anchors.boxes)], truth.boxes[objects])
 
     def forward(self, outputs: Mapping[str, Tensor], targets: Targets) -> dict[str, Tensor]:
-        """The network's outputs -> `class_loss`, `box_loss` and a NAME_loss for each branch.
+        """The network's outputs -> `class_loss`, `box_loss`, `dfl_loss` for edges, and a NAME_loss for each branch.
 
         Each is a float32 sum, which the caller divides by the number of positives.
         """
@@ -99,8 +109,10 @@ class Criterion(nn.Module):
             "class_loss": self.class_loss(outputs["logits"], targets.classes, *quality, n_positives=1),
             "box_loss": self.box_loss(deltas, targets.anchors, targets.boxes),
         }
+        if edges := self.box_loss.edges:
+            terms["dfl_loss"] = DFL_WEIGHT * self.box_loss.weight * edges.loss(deltas, targets.anchors, targets.boxes)
         for name, loss in self.branch_losses.items():
-            boxes = self.box_loss.coder.decode(deltas, targets.anchors)
+            boxes = self.box_loss.decode(deltas, targets.anchors)
             terms[f"{name}_loss"] = loss(outputs[name].float(), targets, boxes)
         for name, term in terms.items():
             if not isinstance(term, Tensor) or term.ndim:
@@ -108,7 +120,7 @@ class Criterion(nn.Module):
         return terms
 
     def _quality(self, deltas: Tensor, targets: Targets) -> Tensor:
-        """The positives' [P, 4] deltas -> [B, A]: the IoU of each one's box with its object."""
-        ious = paired_iou(self.box_loss.coder.decode(deltas.detach(), targets.anchors), targets.boxes)
+        """The positives' [P, K] box outputs -> [B, A]: the IoU of each one's box with its object."""
+        ious = paired_iou(self.box_loss.decode(deltas.detach(), targets.anchors), targets.boxes)
         quality = ious.new_zeros(targets.classes.numel())
         return quality.index_copy_(0, targets.positives, ious).view_as(targets.classes)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from detect.modeling.layers import conv_block
+from detect.modeling.layers import Norm, conv_block
 
 
 def per_anchor(levels: Sequence[Tensor], width: int) -> Tensor:
@@ -19,7 +19,7 @@ class Head(nn.Module):
     Args:
         bias: [K] what every anchor says before training.
         decode: turns the output into what it stands for. A class head's takes [..., K] logits to [..., C] scores,
-            and a box head's takes [..., 4] deltas and their anchors to boxes.
+            and a box head's takes [..., K] outputs and their anchors to boxes.
     """
 
     def __init__(self, bias: Tensor, decode: Callable[..., Tensor]) -> None:
@@ -50,6 +50,7 @@ class RetinaNetHead(Head):
         per_cell: the anchors in a cell of each level.
         bias, decode: see `Head`.
         width, depth: the tower's channels and its number of convolutions.
+        norm: what follows each of them.
     """
 
     def __init__(
@@ -60,11 +61,12 @@ class RetinaNetHead(Head):
         decode: Callable[..., Tensor],
         width: int,
         depth: int,
+        norm: Norm = "group",
     ) -> None:
         super().__init__(bias, decode)
         # SSD's levels differ in channels and in anchors a cell; they share what they can.
         self.project = nn.ModuleList(nn.Identity() if n == width else nn.Conv2d(n, width, 1) for n in channels)
-        self.tower = nn.Sequential(*(conv_block(width, width) for _ in range(depth)))
+        self.tower = nn.Sequential(*(conv_block(width, width, norm=norm) for _ in range(depth)))
         counts = sorted(set(per_cell))
         self.output_of = [counts.index(count) for count in per_cell]
         for count in counts:

@@ -1,15 +1,26 @@
 """Small layers that several parts of the network use."""
 
+from typing import Literal
+
 import torch
 import torch.nn.functional as F
+from timm.layers import LayerNorm2d
 from torch import Tensor, nn
 
+Norm = Literal["layer", "group"]
 
-def conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, padding: int = 1) -> nn.Sequential:
-    """Convolution, group norm and ReLU. Group norm works the same for any batch, level or number of devices."""
+
+def conv_block(
+    inputs: int, outputs: int, kernel: int = 3, stride: int = 1, padding: int = 1, norm: Norm = "group"
+) -> nn.Sequential:
+    """Convolution, normalisation and ReLU. Either norm works the same for any batch, level or number of devices.
+
+    Group norm takes its statistics from the whole map. Layer norm takes them from each cell alone, so a cell gives the
+    same output in a crop as in the whole photo.
+    """
     return nn.Sequential(
         nn.Conv2d(inputs, outputs, kernel, stride, padding, bias=False),
-        nn.GroupNorm(outputs // 8, outputs),
+        nn.GroupNorm(outputs // 8, outputs) if norm == "group" else LayerNorm2d(outputs),
         nn.ReLU(inplace=True),
     )
 

@@ -11,6 +11,7 @@ from detect.modeling.branch import Branch
 from detect.modeling.heads import Head
 from detect.modeling.neck import Neck
 from detect.modeling.scheme import Scheme
+from detect.modeling.tiling import ONE_PASS_PIXELS, maps_in_tiles
 from detect.structures.anchors import Anchors
 
 Size = tuple[int, int]  # (width, height)
@@ -20,7 +21,7 @@ _CACHED_ANCHOR_SETS = 16
 class Network(nn.Module):
     """uint8 RGB [B, 3, H, W] -> named outputs, the same in training and in evaluation.
 
-    They are `logits` [B, A, K], `deltas` [B, A, 4], and a [B, A, ...] tensor for each branch under its name.
+    They are `logits` [B, A, K], the box head's `deltas` [B, A, ...], and a tensor for each branch under its name.
 
     Args:
         backbone, neck: images -> maps -> one map for each level.
@@ -55,7 +56,7 @@ class Network(nn.Module):
         return self.backbone.mean.device
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
-        maps = self.neck(self.backbone(images))
+        maps = self._levels(images)
         if not torch.compiler.is_compiling():
             self._note_grids(images, maps)
         outputs = {"logits": self.class_head(maps), "deltas": self.box_head(maps)}
@@ -89,7 +90,7 @@ class Network(nn.Module):
             blank = self.backbone.mean.new_zeros(1, 3, size[1], size[0])
             try:
                 with torch.no_grad():
-                    self._note_grids(blank, self.eval().neck(self.backbone(blank)))
+                    self._note_grids(blank, self.eval()._levels(blank))
             finally:
                 for module, training in modes.items():
                     module.training = training
@@ -108,6 +109,11 @@ class Network(nn.Module):
             return self.anchor_generator.fits(size, self.grids(size))
         except (AssertionError, RuntimeError, ValueError):  # Some backbones take only multiples of their windows.
             return False
+
+    def _levels(self, images: Tensor) -> list[Tensor]:
+        # An input of the size that it is trained on is known to fit in memory.
+        is_huge = images.shape[2] * images.shape[3] > max(ONE_PASS_PIXELS, self.size[0] * self.size[1])
+        return self.neck(maps_in_tiles(self.backbone, images) if is_huge else self.backbone(images))
 
     def _note_grids(self, images: Tensor, maps: list[Tensor]) -> None:
         self._grids[images.shape[3], images.shape[2]] = [(level.shape[3], level.shape[2]) for level in maps]

@@ -7,10 +7,13 @@ import torch
 from torch import Tensor
 from torchvision.ops import batched_nms
 
+from detect.modeling.voting import VOTER_SHARE, vote
 from detect.structures.anchors import Anchors
 from detect.structures.detections import Detections
 
 Sizes = Sequence[tuple[int, int]]
+
+_KEPT_AT_ONCE = 256  # bounds the memory of a vote
 
 
 @dataclass(frozen=True)
@@ -18,11 +21,12 @@ class Postprocess:
     """A score threshold, the best `top_k` of each level, decoding, and then NMS within each class.
 
     Args:
-        decode_boxes: ([..., 4] deltas, [..., 4] anchors) -> [..., 4] boxes; a box head's or a `BoxCoder`'s `decode`.
+        decode_boxes: ([..., K] outputs, [..., 4] anchors) -> [..., 4] boxes; a box head's or a `BoxCoder`'s `decode`.
         score_threshold: only scores over this are kept.
         nms_iou: of two boxes of one class that overlap more than this, the weaker is dropped.
         max_detections: the most to keep in an image.
         top_k: the candidates that each level passes to NMS; at least `max_detections`.
+        voting: whether the candidates around each kept box then settle its place: see `vote`.
     """
 
     decode_boxes: Callable[[Tensor, Tensor], Tensor]
@@ -30,11 +34,17 @@ class Postprocess:
     nms_iou: float = 0.5
     max_detections: int = 100
     top_k: int = 1000
+    voting: bool = False
+
+    @property
+    def least_score(self) -> float:
+        """The score that a candidate must pass to play any part, if only as a voter."""
+        return self.score_threshold * (VOTER_SHARE if self.voting else 1)
 
     def __call__(
         self, scores: Tensor, deltas: Tensor, anchors: Anchors, contents: Sizes, originals: Sizes | None = None
     ) -> list[Detections]:
-        """[B, A, C] scores and [B, A, 4] deltas -> each image's detections, on the CPU and best first.
+        """[B, A, C] scores and [B, A, K] box outputs -> each image's detections, on the CPU and best first.
 
         `contents` is the (width, height) of each image within the input, without any padding. Boxes are clipped to it,
         and scaled to the image's size in `originals` if that is given.
@@ -44,7 +54,7 @@ class Postprocess:
         scales = limits / boxes.new_tensor(contents).repeat(1, 2)[:, None]
         boxes = (boxes * scales).clamp(torch.zeros_like(limits), limits)
         # A box wholly in the padding has no area left, and NaN fails both tests.
-        valid = (scores > self.score_threshold) & (boxes[..., 2:] > boxes[..., :2]).all(-1)
+        valid = (scores > self.least_score) & (boxes[..., 2:] > boxes[..., :2]).all(-1)
         scores, order = scores.masked_fill(~valid, -1).sort(dim=1, descending=True, stable=True)
         boxes, labels, scores = _take(boxes, order).cpu(), labels.gather(1, order).cpu(), scores.cpu()
         return [
@@ -72,19 +82,31 @@ class Postprocess:
         return Detections(boxes, torch.cat(values, 1), torch.cat(labels, 1))
 
     def suppress(self, found: Detections) -> Detections:
-        """NMS on one image's [N] candidates, which are sorted best first."""
+        """NMS and any voting on one image's [N] candidates, which are sorted best first."""
+        passing = int((found.scores > self.score_threshold).sum())
         # A box is only ever suppressed by a better one, so the search can stop once a prefix gives enough.
         count = 4 * self.max_detections
         while True:
-            keep = batched_nms(found.boxes[:count], found.scores[:count], found.labels[:count], self.nms_iou)
-            if len(keep) >= self.max_detections or count >= len(found.scores):
-                keep = keep.sort().values[: self.max_detections]
-                return Detections(found.boxes[keep], found.scores[keep], found.labels[keep])
+            boxes, scores, labels = _rows(found, slice(min(count, passing)))
+            keep = batched_nms(boxes, scores, labels, self.nms_iou)
+            if len(keep) >= self.max_detections or count >= passing:
+                break
             count *= 3
+        keep = keep.sort().values[: self.max_detections]
+        kept = _rows(found, keep)
+        if not self.voting or not len(keep):
+            return kept
+        voters = _rows(found, found.scores > VOTER_SHARE * kept.scores[-1])
+        voted = [vote(_rows(found, part), voters) for part in keep.split(_KEPT_AT_ONCE)]
+        return kept._replace(boxes=torch.cat(voted))
 
     def _best(self, scores: Tensor, top_k: int, fixed_size: bool) -> tuple[Tensor, Tensor]:
-        most = scores.shape[1] if fixed_size else int((scores > self.score_threshold).sum(1).max())
+        most = scores.shape[1] if fixed_size else int((scores > self.least_score).sum(1).max())
         return scores.topk(min(top_k, most), sorted=fixed_size)
+
+
+def _rows(found: Detections, rows: Tensor | slice) -> Detections:
+    return Detections(*(column[rows] for column in found))
 
 
 def _take(values: Tensor, rows: Tensor) -> Tensor:

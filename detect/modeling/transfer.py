@@ -30,7 +30,7 @@ def transfer_weights(network: Network, weights: Mapping[str, Tensor], scheme: Sc
     if any(own[key].shape != weights[key].shape for key in last_box_layers):
         own, pairs = {key: value for key, value in own.items() if "_head.outputs." not in key}, {}
     for key, target in own.items():
-        source = weights[key]
+        source = weights[key].to(target.dtype)
         if key.startswith("class_head.outputs."):  # rows are [anchor shape, output]
             target = target.unflatten(0, (-1, len(outputs)))
             source = source.unflatten(0, (-1, len(scheme.outputs)))

@@ -10,11 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from detect.errors import DetectError
-from detect.runs.migration import checkpoint_from_format_1
+from detect.runs.migration import migrated_checkpoint
 from detect.utils.files import write_atomic
+from detect.weights import STARTER, STARTER_FILE
 
 FORMAT = "detect"
-VERSION = 2
+VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,10 @@ class Checkpoint:
 
     @staticmethod
     def load(path: str | Path) -> "Checkpoint":
-        """Read a checkpoint onto the CPU. No file can run code by being opened."""
+        """Read a checkpoint onto the CPU, by its path or as "starter". No file can run code by being opened."""
         path = Path(path).expanduser()
+        if path == Path(STARTER) and not path.is_file():
+            path = STARTER_FILE
         if path.is_dir():
             raise DetectError(f"{path} is a folder. Name a checkpoint in it, such as {path / 'best.pt'}.")
         if not path.exists():
@@ -71,10 +74,9 @@ class Checkpoint:
                 f"{path} has format version {stored['version']}, and this release reads up to {VERSION}. "
                 "Upgrade detect to open it."
             )
-        if not all(
+        if stored["version"] < 1 or not all(
             isinstance(stored.get(key), kind) for key, kind in {"config": dict, "classes": list, "model": dict}.items()
         ):
             raise foreign
-        if stored["version"] == 1:
-            stored = checkpoint_from_format_1(stored)
+        stored = migrated_checkpoint(stored)
         return Checkpoint(**{key: stored.get(key) for key in Checkpoint.__dataclass_fields__})  # type: ignore[arg-type]

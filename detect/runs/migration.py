@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from detect.config.migration import from_format_1
+from detect.config.migration import from_format
 
 
-def checkpoint_from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
-    """The content of a format 1 checkpoint, as format 2 holds it."""
-    stored = stored | {"config": from_format_1(stored["config"])}
-    if not stored.get("training"):
+def migrated_checkpoint(stored: dict[str, Any]) -> dict[str, Any]:
+    """The content of a checkpoint of any format, as the present one holds it."""
+    stored = stored | {"config": from_format(stored["version"], stored["config"])}
+    if stored["version"] > 1 or not stored.get("training"):
         return stored
     state = dict(stored["training"]["state"])
     state.pop("best_map")  # That was a score of another kind. The next validation sets the present one.

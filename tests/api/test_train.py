@@ -65,6 +65,22 @@ def test_overfits_a_tiny_set(overfit, tmp_path, classification, box):
     assert result.results["images_in_train_and_val"] == 4
 
 
+@pytest.mark.parametrize(
+    "key",
+    [
+        {"loss.classification": "sigmoid_focal"},
+        {"loss.classification": "softmax_ce"},
+        {"loss.box": "log_cosh"},
+        {"loss.box": "xtanh"},
+        {"loss.box": "xsigmoid"},
+    ],
+    ids=str,
+)
+def test_one_key_changes_a_loss_of_the_defaults(overfit, tmp_path, key):
+    result = detect.train(None, {**overfit, **key, "output": tmp_path})
+    assert result.map > 0.95 and result.results["ap75"] > 0.8
+
+
 @pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
 def test_ssd_overfits_a_padded_oblong_input_in_each_precision(overfit, tmp_path, precision, device):
     if device.type == "cpu" and precision != "float32":
@@ -264,7 +280,7 @@ def test_clearly_better_earlier_weights_are_kept_and_their_own_score_is_given(ov
 
     def spoil_the_end(train_step, *args):
         if next(steps) > 114:
-            train_step.network.box_head.outputs[0].bias.data += 0.5
+            train_step.network.box_head.outputs[0].bias.data[0] += 5  # the left edge's first bin
         return step(train_step, *args)
 
     monkeypatch.setattr(TrainStep, "__call__", spoil_the_end)

@@ -72,7 +72,7 @@ def test_an_iou_branch_is_trained_logged_reported_and_used(keys, shapes, tmp_pat
     result = detect.train(None, {**keys, "train.epochs": 6, "output": tmp_path}, branches={"iou": IoUBranch()})
     first, *_, last = rows(tmp_path)
     assert last["iou_loss"] != first["iou_loss"] and last["val_iou_loss"] > 0
-    assert last["loss"] == pytest.approx(last["class_loss"] + last["box_loss"] + last["iou_loss"])
+    assert last["loss"] == pytest.approx(sum(last[f"{name}_loss"] for name in ("class", "box", "dfl", "iou")))
     assert "<figcaption>iou_loss</figcaption>" in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert detect.evaluate(result.checkpoint, {"device": "cpu"}, branches={"iou": IoUBranch()}).map == result.map > 0
 

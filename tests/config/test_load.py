@@ -168,5 +168,5 @@ def test_shipped_recipes_and_stored_configs_get_no_such_line(tmp_path):
 
 
 def test_a_config_of_a_later_format_is_refused(tmp_path):
-    with pytest.raises(DetectError, match="format version 3.*Upgrade"):
-        load(tmp_path, "format_version: 3")
+    with pytest.raises(DetectError, match="format version 99.*Upgrade"):
+        load(tmp_path, "format_version: 99")

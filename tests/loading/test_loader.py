@@ -141,7 +141,7 @@ def test_crowds_and_left_out_difficult_boxes_are_neither_object_nor_background(t
     step = build_step(config, build_network(config, ["dog"]), torch.device("cpu"))
     anchors = step.network.anchors()
     logits = torch.zeros(1, len(anchors.boxes), 1, requires_grad=True)
-    outputs = {"logits": logits, "deltas": torch.zeros(1, len(anchors.boxes), 4)}
+    outputs = {"logits": logits, "deltas": torch.zeros(1, len(anchors.boxes), step.network.box_head.width)}
     targets = step.criterion.assign(anchors, batch.truth)
     step.criterion(outputs, targets)["class_loss"].backward()
 
@@ -150,3 +150,17 @@ def test_crowds_and_left_out_difficult_boxes_are_neither_object_nor_background(t
     assert inside.sum() > 10 and taught[anchors.boxes[:, 2] < 26].all()
     assert taught[inside].all() if flag == "difficult, used" else not taught[inside].any()
     assert len(targets.boxes.unique(dim=0)) == (2 if flag == "difficult, used" else 1)
+
+
+def test_repeated_draws_see_every_image_and_decode_it_once(shapes, monkeypatch):
+    sampler = StepSampler(images=16, batch_size=8, seed=0, repeats=4)
+    cycle = draws(sampler, 4 * sampler.steps)
+    assert sorted(index for index, _ in cycle) == sorted([*range(16)] * 4)
+    assert len({seed for _, seed in cycle}) == 64
+
+    batches, reads = TrainingBatches(load_dataset(shapes).trainable, Augment(Resize((64, 64)))), []
+    read = batches.augment.read
+    monkeypatch.setattr(batches.augment, "read", lambda *given: reads.append(given) or read(*given))
+    together = batches[BatchRequest(cycle[:8])]
+    assert len(reads) == 2
+    assert torch.equal(together.images, torch.cat([batches[BatchRequest([draw])].images for draw in cycle[:8]]))

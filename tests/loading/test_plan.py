@@ -1,4 +1,5 @@
 import math
+import re
 
 import numpy as np
 import pytest
@@ -27,7 +28,9 @@ def planned(data, any_size=True, **keys):
         ((96, 96), (60, 60), "stretch", (192, 192)),  # not enlarged without limit
         ((1600, 800), (200, 200), "stretch", (448, 224)),  # not squashed square
         ((4000, 3000), (50, 50), "fit", (1280, 1280)),  # 50 pixels become 16
-        ((8000, 6000), (10, 10), "fit", (2048, 2048)),
+        ((1600, 1200), (4, 4), "fit", (2048, 2048)),
+        ((4000, 3000), (10, 10), "fit", (4000, 4000)),  # a large photo is not enlarged
+        ((20000, 15000), (10, 10), "fit", (8192, 8192)),
         ((128, 128), (100, 4), "stretch", (256, 256)),  # thin objects are enlarged, within a limit
     ],
 )
@@ -72,5 +75,26 @@ def test_a_network_of_one_size_sees_whole_images():
 
 def test_few_images_get_enough_steps():
     large, small = (900, 800), (50, 50)
-    epochs = [planned(table((4000, 3000), *case)).train.epochs for case in [(large, 32), (small, 32), (large, 4000)]]
-    assert epochs == [200, 750, 24]
+    epochs = {
+        images: [planned(table((4000, 3000), box, images)).train.epochs for box in (large, small)]
+        for images in (32, 400, 1000, 4000)
+    }
+    assert epochs == {32: [200, 750], 400: [36, 72], 1000: [32, 48], 4000: [20, 20]}
+
+
+def test_many_large_photos_give_several_crops_at_a_reading():
+    def crops(box, images, **keys):
+        return planned(table((4000, 3000), box, images), **keys).augment.crops_per_image
+
+    assert crops((20, 20), 500) == 4
+    assert crops((20, 20), 10) == crops((900, 800), 5000) == crops((20, 20), 500, augment__crops_per_image=1) == 1
+
+
+def test_the_minutes_follow_the_work_and_are_given_only_for_the_default_network():
+    def minutes(images, **keys):
+        reasons = make_plan(load_config(overrides=keys), table((640, 480), (200, 200), images), 25).reasons
+        return [int(found) for found in re.findall(r"about (\d+) min", reasons[-1])]
+
+    assert minutes(8000)[0] == pytest.approx(2 * minutes(4000)[0], abs=1)
+    assert minutes(4000, data={"image_size": 640, "resize": "stretch"})[0] == pytest.approx(4 * minutes(4000)[0], abs=4)
+    assert minutes(4000, **{"model.backbone": "resnet50"}) == []

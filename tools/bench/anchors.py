@@ -16,11 +16,12 @@ from detect.config import load_config, parse_overrides
 
 SIDE = 128
 BARS = [((56, 119), (8, 12)), ((56, 119), (4, 6)), ((48, 99), (4, 6))]  # (length, thickness)
-_DEMO = load_config("demo.yaml").model_dump(include={"model": True, "augment": True, "train": {"epochs", "batch_size"}})
+_KEPT: Any = {"model": {"backbone", "pretrained", "channels"}, "augment": {"scale"}, "train": {"epochs", "batch_size"}}
+_DEMO = load_config("demo.yaml").model_dump(include=_KEPT)
 RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     "plain": ("demo.yaml", {"anchors.fit": False}),
     "fitted": ("demo.yaml", {"anchors.fit": True}),
-    "atss": ("default.yaml", _DEMO),  # the demo's network and length, at the planned size
+    "atss": ("default.yaml", _DEMO),  # the demo's backbone, width and length, at the planned size
 }
 
 

@@ -1,0 +1,87 @@
+"""The weights that a new run starts from: the user's checkpoint, the package's starter, or a backbone's own."""
+
+import numpy as np
+
+from detect.build import build_network, build_scheme
+from detect.config import Config, ValueLayer, load_config
+from detect.data.dataset import Dataset
+from detect.data.split_record import SplitRecord
+from detect.errors import DetectError
+from detect.modeling.network import Network
+from detect.modeling.transfer import transfer_weights
+from detect.runs.checkpoint import Checkpoint
+from detect.user_parts import UserParts
+from detect.utils.terminal import console
+from detect.weights import STARTER, STARTER_FILE
+
+_ARCHITECTURE = {"backbone", "neck", "head", "channels", "tower_depth", "norm", "box_coding"}
+
+
+def inherited_from(init: Checkpoint, name: str) -> ValueLayer:
+    """The keys that a run takes from the checkpoint `init`, which is called `name` in messages."""
+    source = load_config(stored=[(name, init.config)])
+    return name, {
+        "matcher.kind": source.matcher.kind,
+        "model": source.model.model_dump(include=_ARCHITECTURE),
+        "anchors": source.anchors.model_dump(exclude={"fit"}),
+    }
+
+
+def settle_starter(config: Config, data: Dataset, parts: UserParts) -> Config:
+    """Turn model.init=starter into null, and say why, where the starter does not fit or would flatter the score."""
+    if config.model.init != STARTER:
+        return config
+    if not config.model.pretrained:
+        return config.replace("model", init=None)
+    why_not = _why_it_does_not_fit(config, parts) or _why_it_would_flatter(Checkpoint.load(STARTER_FILE), data)
+    if why_not is None:
+        return config
+    console.print(f"Plan: Only the backbone starts trained. The starter is not used, since {why_not}.")
+    return config.replace("model", init=None)
+
+
+def _why_it_does_not_fit(config: Config, parts: UserParts) -> str | None:
+    if parts.backbone is not None or config.model.backbone_weights:
+        return "the backbone's weights are your own"
+    default = Config()
+    for key in sorted(_ARCHITECTURE):
+        if getattr(config.model, key) != getattr(default.model, key):
+            return f"it has another model.{key}"
+    if (config.anchors.kind, len(config.anchors.sizes)) != (default.anchors.kind, len(default.anchors.sizes)):
+        return "it has other anchors"
+    return None
+
+
+def _why_it_would_flatter(starter: Checkpoint, data: Dataset) -> str | None:
+    seen = SplitRecord.from_stored(None, starter.image_hashes)
+    if data.record.val is not None and np.any(seen.flatters(data.record.val)):
+        return "it was trained on some of the validation images, which are Pascal VOC's"
+    # Copies of VOC under other file names, and its other years, are known by their classes.
+    if set(starter.classes) <= {name.casefold() for name in data.classes}:
+        return "it was trained on Pascal VOC, and these are VOC's classes"
+    return None
+
+
+def starting_network(
+    config: Config, classes: tuple[str, ...], parts: UserParts, init: Checkpoint | None = None
+) -> Network:
+    """A new run's network, under a settled config. `init` is the checkpoint that model.init names, if it is read."""
+    if config.model.init is None:
+        return build_network(config, classes, parts, pretrained=True)
+    path = config.model.init_file
+    init = init or Checkpoint.load(path or STARTER_FILE)
+    network = build_network(config, classes, parts)
+    scheme = build_scheme(load_config(stored=[(str(config.model.init), init.config)]), init.classes)
+    try:
+        kept = transfer_weights(network, init.model, scheme)
+    except ValueError as error:
+        raise DetectError(
+            f"model.init {config.model.init} has another architecture than this run: {error}.\n"
+            "Leave the model and anchors keys out, and they are taken from it."
+        ) from error
+    if path:
+        count = f"{len(kept)} of {len(classes)}"
+        console.print(f"Starting from {path}, with its architecture. {count} classes keep their weights.")
+    else:
+        console.print("Plan: Training starts from the starter, the package's own detector.")
+    return network
