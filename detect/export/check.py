@@ -35,7 +35,7 @@ def check(model: bytes, network: Network, postprocess: Postprocess) -> Agreement
     options.intra_op_num_threads, options.log_severity_level = usable_cores(), 3
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     pictures, agreement = _pictures(network.size), Agreement(0, 0.0, 0.0)
-    for images in (pictures[:1], pictures[1:]):
+    for images, is_blank in ((pictures[:1], True), (pictures[1:], False)):
         feed = {"images": images, "contents": np.array([network.size] * len(images), np.int64)}
         outputs = session.run(None, {each.name: feed[each.name] for each in session.get_inputs()})
         dense = DenseGraph(network, postprocess)
@@ -46,10 +46,14 @@ def check(model: bytes, network: Network, postprocess: Postprocess) -> Agreement
             continue
         wanted = postprocess(class_scores, deltas, network.anchors(), [network.size] * len(images))
         for found, (boxes, scores, labels, count) in zip(wanted, zip(*outputs, strict=True), strict=True):
-            spare = _NEAR_TIES * len(scores)
             ranked = np.pad(found.scores, (0, len(scores) - len(found.scores)))
-            _require((~np.isclose(scores, ranked, rtol=SCORE_TOLERANCE, atol=1e-6)).sum() <= spare)
-            if len(images) > 1 and count and len(found.scores):  # On the blank image, whole rows of anchors tie.
+            is_close = np.isclose(scores, ranked, rtol=SCORE_TOLERANCE, atol=1e-6)
+            if is_blank:  # Whole rows of anchors tie there, so NMS may keep any of them. Only the best score is sure.
+                _require(is_close[0])
+                continue
+            spare = _NEAR_TIES * len(scores)
+            _require((~is_close).sum() <= spare)
+            if count and len(found.scores):
                 own = boxes[:count], scores[:count], labels[:count]
                 agreement = agreement.join(_match(*own, found, network.size, spare))
     return agreement
