@@ -72,9 +72,9 @@ class StepSampler:
             random = np.random.default_rng([self.seed, epoch])
             order = self._order(random)
             if self.repeats > 1:  # An epoch keeps its length, so it takes `repeats` of them to see every image.
-                cycle, part = divmod(epoch, self.repeats)
+                cycle, turn = divmod(epoch, self.repeats)
                 order = self._order(np.random.default_rng([self.seed, cycle]))
-                order = order.repeat(self.repeats).reshape(self.repeats, -1)[part]
+                order = order.repeat(self.repeats).reshape(self.repeats, -1)[turn]
             order = np.resize(order, (self.steps, self.batch_size))
             draws = np.stack([order, random.integers(2**63, size=order.shape)], -1)
             for step in range(self.start[1] if epoch == self.start[0] else 0, self.steps):
