@@ -39,7 +39,8 @@ def pick_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
 def precision(device: torch.device, dtype: torch.dtype = torch.float32) -> Iterator[None]:
     """Run a network in `dtype`. Float32 means all of it: cuDNN would otherwise round to TF32 on recent GPUs."""
     if dtype != torch.float32:
-        with torch.autocast(device.type, dtype):
+        # All threads share the cache of cast weights, and each empties it, so replicas would change each other's bits.
+        with torch.autocast(device.type, dtype, cache_enabled=device.type != "cpu"):
             yield
     elif device.type == "cuda":
         conv = torch.backends.cudnn.conv  # type: ignore[attr-defined]
@@ -69,7 +70,8 @@ def tune_process(device: torch.device) -> None:
         torch.cuda.set_device(device)
     elif platform.libc_ver()[0] == "glibc":
         # glibc hands large freed blocks back to the system, so each step would fault its activations in afresh.
-        trim_threshold, mmap_max = -1, -4
+        trim_threshold, top_pad, mmap_max = -1, -2, -4
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_max, 0)
+        libc.mallopt(top_pad, 2**26)  # The size of a thread's own heap, which is otherwise handed back whole.
         libc.mallopt(trim_threshold, 2**31 - 1)

@@ -164,7 +164,7 @@ class Job:
             len(data.train),
             train.batch_size,
             config.seed,
-            parts=train.accumulate,
+            parts=train.accumulate * len(step.replicas),
             rank=distributed.rank,
             world_size=distributed.world_size,
             repeats=config.augment.crops_per_image or 1,
@@ -217,6 +217,8 @@ def build_step(
     train = config.train
     sync_batch_norm = distributed.world_size > 1 and device.type == "cuda" and not train.freeze_norm
     network = prepare_for_training(network, device, sync_batch_norm)
+    # The user's own code in a step may not be safe to run on two threads at once.
+    is_all_ours = not {"box_loss", "class_loss", "backbone", "branches"} & set(parts.names())
     return TrainStep(
         network,
         build.build_criterion(config, network, parts),
@@ -225,6 +227,7 @@ def build_step(
         clip_grad_norm=train.clip_grad_norm,
         freeze_norm=train.freeze_norm,
         distributed=distributed,
+        shared_images=train.batch_size // train.accumulate if is_all_ours else 0,
     )
 
 

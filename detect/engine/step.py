@@ -1,6 +1,7 @@
 """One optimiser step. It is the same step however it is split over processes and accumulated parts."""
 
 import math
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
@@ -11,9 +12,10 @@ from torch.nn.parallel import DistributedDataParallel
 
 from detect.device import precision
 from detect.engine.distributed import Distributed
+from detect.engine.replicas import Replicas, count_replicas
 from detect.loading.inputs import to_device
 from detect.loading.loader import Batch
-from detect.modeling.criterion import Criterion
+from detect.modeling.criterion import Criterion, Targets
 from detect.modeling.kernel_bugs import guard_convolutions, memory_format, move_to
 from detect.modeling.network import Network
 from detect.optim.freezing import split_batch_norms
@@ -45,6 +47,7 @@ class TrainStep:
         clip_grad_norm: the largest gradient norm, or None.
         freeze_norm: whether all batch norm keeps its statistics.
         distributed: the processes that share the step.
+        shared_images: the images of a batch that replicas may share. 0 rules replicas out.
     """
 
     def __init__(
@@ -56,6 +59,7 @@ class TrainStep:
         clip_grad_norm: float | None = None,
         freeze_norm: bool = False,
         distributed: Distributed = Distributed(),  # noqa: B008 (it is frozen)
+        shared_images: int = 0,
     ) -> None:
         self.network, self.criterion, self.optimizer = network, criterion, optimizer
         self.dtype, self.clip_grad_norm, self.distributed = dtype, clip_grad_norm, distributed
@@ -65,19 +69,25 @@ class TrainStep:
         live_norms, self.frozen_norms = split_batch_norms(network, freeze_norm)
         self.statistics = [buffer for layer in live_norms for buffer in layer.buffers()]
         self.statistics_before = [buffer.clone() for buffer in self.statistics]
-        self.module: Any = network
+        self._start_training()
         if distributed.world_size > 1:
             # Batch norm does not read its statistics in training, so they are shared only before validation.
-            self.module = DistributedDataParallel(network, broadcast_buffers=False)
-        self._start_training()
+            wrapped: Any = DistributedDataParallel(network, broadcast_buffers=False)
+            self.replicas = Replicas(wrapped)
+        else:
+            self.replicas = Replicas(network, count_replicas(network, shared_images, bool(live_norms)))
 
-    def __call__(self, parts: list[Batch], rate: float) -> StepResult:
-        """Learn from this process's `parts` of one step, at `rate` times the peak learning rate."""
+    def __call__(self, parts: list[Batch], rate: float, after_backward: Callable[[], None] = lambda: None) -> StepResult:
+        """Learn from this process's `parts` of one step, at `rate` times the peak learning rate.
+
+        `after_backward` is called when the replicas have finished, and only the optimiser's work is left.
+        """
         if not self.network.training:  # it has been validated
             self._start_training()
         if self.statistics:
             torch._foreach_copy_(self.statistics_before, self.statistics)
         losses = self.backward(parts)
+        after_backward()
         self.scaler.unscale_(self.optimizer)
         own_norm = nn.utils.get_total_norm([weight.grad for weight in self.weights if weight.grad is not None])
         result = self._agreed_result(losses, own_norm)
@@ -99,18 +109,22 @@ class TrainStep:
         targets = [self.criterion.assign(self.network.anchors(part.size), part.truth.to(self.device)) for part in parts]
         own_positives = torch.full((), sum(len(each.positives) for each in targets), device=self.device)
         positives = self.distributed.all_reduce(own_positives).clamp(min=1)
-        totals: dict[str, Tensor] = {}
-        for part, target in zip(parts, targets, strict=True):
+
+        def learn(module: Any, item: tuple[Batch, Targets]) -> dict[str, Tensor]:
+            part, target = item
             images = to_device(part.images, self.device).contiguous(memory_format=memory_format(self.device))
-            with self.module.no_sync() if world_size > 1 and target is not targets[-1] else nullcontext():
+            with module.no_sync() if world_size > 1 and target is not targets[-1] else nullcontext():
                 with precision(self.device, self.dtype):
-                    outputs = self.module(images)
+                    outputs = module(images)
                 terms = self.criterion(outputs, target)
                 losses = torch.stack(list(terms.values())) / positives
                 # DDP averages the processes' gradients, and these are shares to be summed.
                 self.scaler.scale(losses.sum() * world_size).backward()
-            totals = {name: totals.get(name, 0) + loss for name, loss in zip(terms, losses.detach(), strict=True)}
-        return totals
+            return dict(zip(terms, losses.detach(), strict=True))
+
+        shares = self.replicas.map(learn, list(zip(parts, targets, strict=True)))
+        self.replicas.gather_gradients()
+        return {name: sum((share[name] for share in shares[1:]), first) for name, first in shares[0].items()}
 
     def state_dict(self) -> dict[str, Any]:
         return {"optimizer": self.optimizer.state_dict(), "scaler": self.scaler.state_dict()}

@@ -1,7 +1,7 @@
 """The training loop: steps, validation, logs and checkpoints."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from rich.progress import Progress
 
 from detect.config.schema import TrainConfig
 from detect.engine.checkpointer import Checkpointer
+from detect.engine.feed import StepFeed
 from detect.engine.guards import STEPS_TO_LEARN, DeadRun, DeadRunGuard, LostImageGuard, NonFiniteGuard
 from detect.engine.selection import is_no_better_than_chance, standard_error
 from detect.engine.step import StepResult, TrainStep
@@ -82,14 +83,18 @@ class Trainer:
         )
         loading = open_loader(self.batches, sampler, self.workers, pin=self.step.device.type == "cuda")
         with catch_stops() as stop, loading as loader, progress_bars() as bars:
+            feed = StepFeed(loader, sampler.parts, self.step.replicas.spare_thread)
             try:
                 while state.results is None:
-                    self._train_epoch(loader, bars, stop)
+                    with self.step.replicas.running():
+                        self._train_epoch(feed, bars, stop)
                     self._end_epoch(lambda dtype: self.validator(dtype, bars, stop.check))
             except Stopped as stopped:
                 self._save()
                 message = f"Stopped and saved at step {state.step}. To go on:\n  {resume_command(self.folder)}"
                 raise Stopped(stopped.number, message) from None
+            finally:
+                feed.close()
         return state.results
 
     def _progress_at(self, epoch: int, step: int) -> float:
@@ -98,16 +103,16 @@ class Trainer:
             return self.state.seconds / (60 * self.settings.minutes)
         return (epoch + min(1.0, step / self.sampler.steps)) / (self.settings.epochs or 1)
 
-    def _train_epoch(self, loader: Iterator[Batch], bars: Progress, stop: StopRequest) -> None:
+    def _train_epoch(self, feed: StepFeed, bars: Progress, stop: StopRequest) -> None:
         settings, state, totals = self.settings, self.state, self.state.current
         task = bars.task_ids[0] if bars.task_ids else bars.add_task("", total=1, note="")
         while totals.steps < self.sampler.steps and self.progress < 1:
             started = time.perf_counter()
-            parts = [next(loader) for _ in range(settings.accumulate)]
+            parts = feed.take()
             totals.waiting += time.perf_counter() - started
             rate = rate_factor(settings, state.step, self.progress)
             self._seed_step()
-            result = self.step(parts, rate)
+            result = self.step(parts, rate, after_backward=feed.load_ahead)
             self._check_step(parts, result)
             seconds, signal_number = self._agree(time.perf_counter() - started, stop.number)
             state.add_step(None if result.non_finite else result.losses, seconds, settings.lr * rate)

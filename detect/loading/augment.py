@@ -64,7 +64,8 @@ class Augment:
         """An image of (width, height) `original`, with no more pixels than a zoom can use; and its true size."""
         if self.crop is None:
             largest = round(self.size[0] * self.scale), round(self.size[1] * self.scale)
-            return read_reduced(source, largest, self.resize.pixel_range)
+            pixels, original = read_reduced(source, largest, self.resize.pixel_range)
+            return halved_towards(pixels, largest), original  # Only a JPEG can be decoded small.
         # A photo is kept between epochs, so it is shrunk at once. The few strongest zooms then enlarge it a little.
         largest = self.resize.content(original, zoom=min(self.scale, KEPT_ZOOM))
         pixels, original = read_reduced(source, largest, self.resize.pixel_range)
