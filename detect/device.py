@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import cv2
+import numpy as np
 import torch
 
 from detect.errors import DetectError
@@ -53,6 +54,11 @@ def precision(device: torch.device, dtype: torch.dtype = torch.float32) -> Itera
         yield
 
 
+def to_device(images: torch.Tensor | np.ndarray, device: torch.device) -> torch.Tensor:
+    """uint8 [B, H, W, 3] -> [B, 3, H, W] on `device`. Only the view changes, so it stays channels-last."""
+    return torch.as_tensor(images).to(device, non_blocking=device.type == "cuda").permute(0, 3, 1, 2)
+
+
 def loader_workers(device: torch.device) -> int:
     """How many processes should load images beside one that computes on `device`."""
     cores = usable_cores()
@@ -60,8 +66,9 @@ def loader_workers(device: torch.device) -> int:
     return cores // 8 if device.type == "cpu" else min(8, cores - 1)
 
 
-def tune_process(device: torch.device) -> None:
+def tune_process(device: torch.device | str) -> None:
     """Set process-wide threads and allocation for speed. Jobs call this; importing never does."""
+    device = torch.device(device)
     cv2.setNumThreads(0)  # images are handled side by side instead
     if "OMP_NUM_THREADS" not in os.environ:
         # The same for every job, whatever data.workers says, since the number of threads changes the last bits.

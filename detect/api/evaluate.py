@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from detect.config import Config, Overrides, load_config
+from detect.config import Config, Overrides, dotted_keys, load_config
 from detect.data.dataset import load_split
 from detect.data.given_splits import open_reader, read_splits, read_validation
 from detect.data.scored import load_scored_images, whole_table
@@ -13,8 +13,14 @@ from detect.data.split_record import SplitRecord
 from detect.errors import DetectError
 from detect.evaluation import Detections, Scores, score, write_detections
 from detect.evaluation.files import guard_detections, holds_predictions, read_with_notes
+from detect.inference.detector import refuse_runtime
+from detect.inference.onnx_model import OnnxModel, is_onnx
+from detect.inference.scoring import detections_on
 from detect.structures.table import AnnotationTable
 from detect.user_parts import UserParts
+
+# The keys that say which images are scored, and by what measure.
+_SCORING_KEYS = {"eval.metric", *(f"data.{key}" for key in ("root", "train", "val", *Config().data.reader_options))}
 
 
 def evaluate(
@@ -24,17 +30,23 @@ def evaluate(
     detections: str | Path | None = None,
     cfg: str | Path | None = None,
     save_detections: str | Path | None = None,
+    runtime: str = "auto",
     **own_parts: Any,
 ) -> Scores:
-    """Score `checkpoint` in float32, or else `detections`: comp4 files, COCO results or predict's JSON.
+    """Score `checkpoint` in float32, or an .onnx file; or else `detections`: comp4, COCO results or predict's JSON.
 
     `save_detections` writes what was scored: as COCO results if it ends in .json, or else as a folder of comp4 files.
-    `own_parts` are the `backbone` and `branches` that `Detector.load` takes.
+    `runtime`, and the `backbone` and `branches` in `own_parts`, are as `Detector.load` takes them.
     """
     if save_detections is not None:
         inputs = [Path(path).expanduser() for path in (checkpoint, detections) if path is not None]
         guard_detections(Path(save_detections).expanduser(), inputs)
-    if checkpoint is not None and detections is None and cfg is None:
+    if checkpoint is None or not is_onnx(checkpoint):
+        refuse_runtime(runtime)
+    is_model_alone = detections is None and cfg is None
+    if checkpoint is not None and is_model_alone and is_onnx(checkpoint):
+        truth, found, scores = _run_exported(Path(checkpoint), overrides, runtime)
+    elif checkpoint is not None and is_model_alone:
         truth, found, scores = _run_checkpoint(Path(checkpoint), overrides, UserParts(**own_parts))
     elif detections is not None and checkpoint is None:
         truth, found, scores = _read_files(Path(detections).expanduser(), cfg, overrides)
@@ -84,6 +96,28 @@ def _truth_and_detections(config: Config, path: Path) -> tuple[AnnotationTable, 
     truth = whole_table(splits)
     found, notes = read_with_notes(path, truth)
     return truth, found, notes + problems
+
+
+def _run_exported(path: Path, overrides: Overrides | None, runtime: str) -> tuple[AnnotationTable, Detections, Scores]:
+    keys = dotted_keys(overrides)
+    model = OnnxModel.load(path, runtime, {key: value for key, value in keys.items() if key not in _SCORING_KEYS})
+    model.tune_process()
+    config = load_config(overrides={"eval.metric": model.metadata.metric, **keys})
+    if config.data.root is None:
+        raise DetectError("An exported model does not know where its data is. Give data.root=FOLDER.")
+    images = load_scored_images(
+        config.data.root,
+        config.data.train,
+        config.data.val,
+        classes=model.classes,
+        record=SplitRecord.from_digests(model.metadata.image_digests),
+        is_own_data=False,
+        pixel_range=model.resize.pixel_range,
+        **config.data.reader_options,
+    )
+    found = detections_on(model, images.truth, config.eval.score_threshold)
+    scores = score(images.truth, found, config.eval.metric, model.metadata.max_detections)
+    return images.truth, found, replace(scores, notes=images.notes, images_in_train_and_val=images.seen_in_training)
 
 
 def _run_checkpoint(

@@ -2,7 +2,7 @@
 
 import io
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby, repeat, takewhile
@@ -11,17 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from detect.config import Overrides
-from detect.device import tune_process
 from detect.errors import DetectError
 from detect.inference.detector import Detector
 from detect.inference.outputs import JsonList, OutputFolder, drawn_copy
 from detect.inference.prediction import Prediction
 from detect.inference.video import VIDEO_SUFFIXES, Video, write_video
 from detect.loading.inputs import in_batches
-from detect.runs.folder import new_folder
 from detect.utils.cores import usable_cores
-from detect.utils.folders import walk
+from detect.utils.folders import new_folder, walk
 from detect.utils.images import IMAGE_SUFFIXES, OTHER_IMAGE_SUFFIXES, has_more_pages
 from detect.utils.overwriting import PREDICTIONS, guard_output
 from detect.utils.stopping import Stopped, StopRequest, catch_stops
@@ -53,7 +50,8 @@ def predict_files(
     json: Path | None = None,
     score_threshold: float | None = None,
     tile: bool | int = False,
-    overrides: Overrides | None = None,
+    runtime: str = "auto",
+    overrides: Mapping[str, Any] | None = None,
 ) -> Summary:
     """Write drawn copies into `out` and every detection to `json`, which is by default beside them.
 
@@ -62,14 +60,14 @@ def predict_files(
     names, passed_over = _find_files(inputs)
     if json:
         guard_output(json, PREDICTIONS, [Path(checkpoint).expanduser(), *names])
-    detector = Detector.load(checkpoint, overrides=overrides)
-    tune_process(detector.device)
+    detector = Detector.load(checkpoint, overrides=overrides, runtime=runtime)
+    detector.model.tune_process()
     predict = partial(detector.predict, score_threshold=score_threshold, tile=tile)
     predict([])  # refuses a bad setting before any folder is made
     if json is None:
         out = out or new_folder("predict")
         json = OutputFolder(out).free(Path("predictions.json"))
-    summary = Summary(detector.postprocess_at(score_threshold).score_threshold, out, json, passed_over=passed_over)
+    summary = Summary(detector.threshold_for(score_threshold), out, json, passed_over=passed_over)
     records = JsonList(json)
     try:
         with catch_stops() as stop, records.writing() as add:

@@ -13,10 +13,11 @@ from detect.data.dataset import Dataset
 from detect.data.split_record import SplitRecord
 from detect.errors import DetectError
 from detect.runs.checkpoint import Checkpoint
-from detect.runs.folder import files_in_the_way, new_folder, write_config
+from detect.runs.folder import files_in_the_way, write_config
 from detect.runs.logs import write_logs
 from detect.user_parts import UserParts
 from detect.utils.files import written_aside
+from detect.utils.folders import new_folder
 from detect.utils.overwriting import CONFIG, LAST, REPORT, RESULTS, RUN_CONFIG
 from detect.utils.terminal import console
 

@@ -12,8 +12,9 @@ from detect.api.starting_weights import starting_network
 from detect.build import with_fitting_strides
 from detect.config import Overrides
 from detect.modeling.branch import Branch
-from detect.runs.folder import new_folder, refuse_data_folder, refuse_used, write_config
+from detect.runs.folder import refuse_data_folder, refuse_used, write_config
 from detect.user_parts import UserParts
+from detect.utils.folders import new_folder
 from detect.utils.terminal import console
 
 

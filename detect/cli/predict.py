@@ -4,19 +4,21 @@ import argparse
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 from detect.errors import DetectError
 from detect.utils.text import counted, first_few
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--checkpoint", required=True, metavar="FILE", help="a best.pt, or the word starter")
+    parser.add_argument("--checkpoint", required=True, metavar="FILE", help="a best.pt, an .onnx file, or starter")
     parser.add_argument(
         "inputs", nargs="*", metavar="INPUT", help="images, videos or folders of them; or keys, such as device=cpu"
     )
     parser.add_argument("--out", type=user_path, metavar="FOLDER", help="for the drawn copies (default: runs/predict)")
     parser.add_argument("--json", type=user_path, metavar="FILE", help="for the detections; alone, nothing is drawn")
     add_threshold_argument(parser)
+    add_runtime_argument(parser)
     parser.add_argument(
         "--tile",
         nargs="?",
@@ -32,13 +34,20 @@ def add_threshold_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_runtime_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--runtime",
+        default="auto",
+        choices=("auto", "onnxruntime", "openvino"),
+        help="what runs an .onnx file (default: the fastest that is installed)",
+    )
+
+
 def user_path(word: str) -> Path:
     return Path(os.path.expanduser(word))  # noqa: PTH111 (pathlib's raises on a file named "~x.jpg")
 
 
 def run(args: argparse.Namespace) -> int:
-    from detect.config import parse_overrides
-
     words = args.inputs
     tile: bool | int = args.tile is not None
     if tile and re.fullmatch(r"-?\d+", args.tile):
@@ -62,7 +71,8 @@ def run(args: argparse.Namespace) -> int:
         json=args.json,
         score_threshold=args.score_threshold,
         tile=tile,
-        overrides=parse_overrides(keys),
+        runtime=args.runtime,
+        overrides=_overrides(keys),
     )
     seen = [counted(count, noun) for count, noun in ((done.images, "image"), (done.frames, "video frame")) if count]
     console.print(
@@ -77,3 +87,11 @@ def run(args: argparse.Namespace) -> int:
     if done.unreadable:
         console.print(f"{counted(len(done.unreadable), 'file')} could not be read whole: see above.", style="yellow")
     return 1 if done.unreadable else 0
+
+
+def _overrides(words: list[str]) -> dict[str, Any]:
+    if not words:  # An exported model then needs no config, which is slow to import.
+        return {}
+    from detect.config import parse_overrides
+
+    return parse_overrides(words)

@@ -42,8 +42,20 @@ class SplitRecord:
 
     def hashes(self) -> dict[str, str]:
         """The arrays as plain data, for `from_stored`."""
-        arrays = {name: keys for name, keys in vars(self).items() if isinstance(keys, np.ndarray)}
-        return {name: b64encode(keys.tobytes()).decode() for name, keys in arrays.items()}
+        return {name: b64encode(keys.tobytes()).decode() for name, keys in self._arrays().items()}
+
+    def digests(self) -> dict[str, str]:
+        """Only the hashes of the files' bytes, for a file that others are given. They show nothing of the images."""
+        return {name: b64encode(keys["digest"].tobytes()).decode() for name, keys in self._arrays().items()}
+
+    @staticmethod
+    def from_digests(digests: dict[str, str]) -> "SplitRecord":
+        arrays = {}
+        for name in digests.keys() & {"train", "val", "look_alikes"}:
+            values = np.frombuffer(b64decode(digests[name]), IMAGE_KEY["digest"])
+            arrays[name] = np.zeros(len(values), IMAGE_KEY)
+            arrays[name]["digest"] = values
+        return SplitRecord(None, **arrays)
 
     def find_split(self, paths: list[str], keys: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """For N images, by their paths under the root and their keys: [N] masks of those trained on and held out.
@@ -62,6 +74,9 @@ class SplitRecord:
         """[N] which of these images were trained on, or look like one that was."""
         known = [each for each in (self.train, self.look_alikes) if each is not None]
         return _likeness(keys, np.concatenate(known)) > 0 if known else np.zeros(len(keys), bool)
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        return {name: keys for name, keys in vars(self).items() if isinstance(keys, np.ndarray)}
 
 
 def _likeness(keys: np.ndarray, known: np.ndarray) -> np.ndarray:

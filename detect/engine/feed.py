@@ -7,7 +7,7 @@ from detect.loading.loader import Batch
 
 
 class StepFeed:
-    """Takes `parts` batches at a time from `loader`. Given a spare `thread`, it can load them while the caller works."""
+    """Takes `parts` batches at a time from `loader`. Given a spare `thread`, it loads them as the caller works."""
 
     def __init__(self, loader: Iterator[Batch], parts: int, thread: Executor | None = None) -> None:
         self.loader, self.parts, self.thread = loader, parts, thread

@@ -10,10 +10,9 @@ from timm.layers import convert_sync_batchnorm
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from detect.device import precision
+from detect.device import precision, to_device
 from detect.engine.distributed import Distributed
 from detect.engine.replicas import Replicas, count_replicas
-from detect.loading.inputs import to_device
 from detect.loading.loader import Batch
 from detect.modeling.criterion import Criterion, Targets
 from detect.modeling.kernel_bugs import guard_convolutions, memory_format, move_to
@@ -77,7 +76,9 @@ class TrainStep:
         else:
             self.replicas = Replicas(network, count_replicas(network, shared_images, bool(live_norms)))
 
-    def __call__(self, parts: list[Batch], rate: float, after_backward: Callable[[], None] = lambda: None) -> StepResult:
+    def __call__(
+        self, parts: list[Batch], rate: float, after_backward: Callable[[], None] = lambda: None
+    ) -> StepResult:
         """Learn from this process's `parts` of one step, at `rate` times the peak learning rate.
 
         `after_backward` is called when the replicas have finished, and only the optimiser's work is left.

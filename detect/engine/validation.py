@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from rich.progress import Progress
 
-from detect.device import precision
+from detect.device import precision, to_device
 from detect.engine.distributed import Distributed
 from detect.evaluation import Detections, Scores, score
 from detect.evaluation.threshold import best_f1_threshold
@@ -122,12 +122,11 @@ class Validator:
     ) -> _BatchResult:
         network, device = self.network, self.network.device
         with precision(device, dtype):
-            outputs = network(stack(batch, device))
+            outputs = network(to_device(stack(batch), device))
         anchors = network.anchors(size)
         contents, originals = [image.content for image in batch], [image.original for image in batch]
-        found = self.postprocess(network.scores(outputs), outputs["deltas"], anchors, contents, originals)
-        images = np.repeat(indices, [len(each.scores) for each in found])
-        detections = Detections(images, *(torch.cat(column).numpy() for column in zip(*found, strict=True)))
+        found = self.postprocess.as_arrays(network.scores(outputs), outputs["deltas"], anchors, contents, originals)
+        detections = Detections.of_images(indices, found)
         if self.criterion is None:
             return _BatchResult(indices[0], detections, {}, 0)
         targets = self.criterion.assign(anchors, self._ground_truth(indices, batch).to(device))

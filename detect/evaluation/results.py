@@ -33,6 +33,12 @@ class Detections:
         return Detections(self.images[rows], self.boxes[rows], self.scores[rows], self.labels[rows])
 
     @classmethod
+    def of_images(cls, images: Sequence[int], found: Sequence[Sequence[np.ndarray]]) -> Detections:
+        """Join the boxes, scores and labels that were `found` in each of one or more `images`."""
+        columns = (np.concatenate(column) for column in zip(*found, strict=True))
+        return cls(np.repeat(images, [len(boxes) for boxes, _, _ in found]), *columns)
+
+    @classmethod
     def concatenate(cls, parts: Sequence[Detections]) -> Detections:
         if not parts:
             return cls(np.zeros(0), np.zeros((0, 4)), np.zeros(0), np.zeros(0))

@@ -3,16 +3,16 @@
 from typing import NamedTuple
 
 import numpy as np
-import onnxruntime
 import torch
 from PIL import Image, ImageDraw
 
 from detect.errors import DetectError
 from detect.export.graph import DenseGraph
+from detect.inference.runtimes import OnnxRuntime
+from detect.loading.resize import STRIDE
 from detect.modeling.network import Network
 from detect.modeling.postprocess import Postprocess
 from detect.structures.detections import Detections
-from detect.utils.cores import usable_cores
 
 SCORE_TOLERANCE = 1e-3
 BOX_TOLERANCE = 1e-4  # of the box's largest coordinate or the input's side, since float32's error grows with them
@@ -29,22 +29,24 @@ class Agreement(NamedTuple):
 
 
 @torch.inference_mode()
-def check(model: bytes, network: Network, postprocess: Postprocess) -> Agreement:
-    """Run `model` on a blank image and on a batch of three busy ones. Raises DetectError if torch disagrees."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = usable_cores(), 3
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    pictures, agreement = _pictures(network.size), Agreement(0, 0.0, 0.0)
-    for images, is_blank in ((pictures[:1], True), (pictures[1:], False)):
-        feed = {"images": images, "contents": np.array([network.size] * len(images), np.int64)}
-        outputs = session.run(None, {each.name: feed[each.name] for each in session.get_inputs()})
-        dense = DenseGraph(network, postprocess)
-        class_scores, deltas = dense.raw(torch.from_numpy(images))
+def check(model: bytes, network: Network, postprocess: Postprocess, any_size: bool = False) -> Agreement:
+    """Run `model` on a blank image and on a batch of three busy ones. Raises DetectError if torch disagrees.
+
+    A model for `any_size` is also given a busy strip, one cell high.
+    """
+    runtime, agreement = OnnxRuntime(model), Agreement(0, 0.0, 0.0)
+    run, pictures = runtime.compile(side_by_side=False), _pictures(network.size)
+    strips = [(np.ascontiguousarray(pictures[1:2, :STRIDE]), False)] if any_size else []
+    for images, is_blank in [(pictures[:1], True), (pictures[1:], False), *strips]:
+        sizes = [(images.shape[2], images.shape[1])] * len(images)
+        feed = {"images": images, "contents": np.array(sizes, np.int64)}
+        outputs = run({name: feed[name] for name in runtime.inputs})
+        class_scores, deltas, anchors = DenseGraph(network, postprocess, any_size).raw(torch.from_numpy(images))
         if len(outputs) == len(DenseGraph.outputs):
-            boxes = postprocess.decode_boxes(deltas, dense.anchors).numpy()
+            boxes = postprocess.decode_boxes(deltas, anchors.boxes).numpy()
             agreement = agreement.join(_compare(outputs[0], boxes, outputs[1], class_scores.numpy(), network.size))
             continue
-        wanted = postprocess(class_scores, deltas, network.anchors(), [network.size] * len(images))
+        wanted = postprocess.as_arrays(class_scores, deltas, anchors, sizes, sizes)
         for found, (boxes, scores, labels, count) in zip(wanted, zip(*outputs, strict=True), strict=True):
             ranked = np.pad(found.scores, (0, len(scores) - len(found.scores)))
             is_close = np.isclose(scores, ranked, rtol=SCORE_TOLERANCE, atol=1e-6)
@@ -63,7 +65,7 @@ def _match(
     boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, found: Detections, size: tuple[int, int], spare: float
 ) -> Agreement:
     """Compare each of the model's [D] detections with torch's nearest. At most `spare` of them may have none."""
-    true_boxes, true_scores, true_labels = (column.numpy() for column in found)
+    true_boxes, true_scores, true_labels = found
     errors = np.where(labels[:, None] == true_labels, np.abs(boxes[:, None] - true_boxes).max(-1), np.inf)
     matched = errors.min(1) <= BOX_TOLERANCE * max(size)
     _require((~matched).sum() <= spare)

@@ -1,87 +1,82 @@
-"""A trained network, ready to find objects in images."""
+"""A trained model, ready to find objects in images."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-import torch
-from torch import nn
-
-from detect.build import build_postprocess, build_resize
-from detect.config import Overrides, dotted_keys
-from detect.device import pick_device, precision
 from detect.errors import DetectError
-from detect.inference.fold import fold_batch_norm
+from detect.inference.onnx_model import OnnxModel, is_onnx
 from detect.inference.prediction import Prediction
-from detect.inference.restore import restore
 from detect.inference.sources import OnError, Source, load_batches, single_source, sources_in
 from detect.inference.tiles import merge_tiles, tile_windows
-from detect.loading.inputs import Prepared, by_size, in_batches, prepare, stack
+from detect.loading.inputs import Prepared, in_batches, prepare
 from detect.loading.resize import Resize
-from detect.modeling.branch import Branch
-from detect.modeling.network import Network
-from detect.modeling.postprocess import Postprocess
 from detect.structures.detections import Detections
 from detect.user_parts import UserParts
 from detect.utils.images import read_image
 from detect.utils.pixels import PixelRange
 
-DEFAULT_THRESHOLD = 0.5  # for weights that were never validated here
 SMALLEST_TILE = 32
 
 
-class Detector:
-    """Finds objects with the resize, the float32 network and the postprocess that scoring uses. See `load`."""
+class Model(Protocol):
+    """What a checkpoint and an exported model have in common."""
 
-    def __init__(
-        self,
-        network: Network,
-        resize: Resize,
-        postprocess: Postprocess,
-        batch_size: int = 8,
-        tile_side: int | None = None,
-    ) -> None:
-        self.network, self.resize, self.postprocess, self.batch_size = network.eval(), resize, postprocess, batch_size
-        self.tile_side = tile_side or max(resize.size)
+    classes: list[str]
+    device: Any
+    resize: Resize
+    score_threshold: float
+    batch_size: int
+    tile_side: int | None  # the longer side of a typical training image
+
+    def find(self, batch: list[Prepared], score_threshold: float) -> list[Detections]:
+        """Each image's detections, as arrays, in the pixels of its original."""
+
+    def tune_process(self) -> None:
+        """Set what is process-wide for this model's speed. Only the commands call it."""
+
+
+class Detector:
+    """Finds objects with the resize, the network and the postprocess that scoring uses. See `load`."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, self.resize = model, model.resize
 
     @staticmethod
     def load(
         checkpoint: str | Path,
-        device: str | torch.device = "auto",
-        overrides: Overrides | None = None,
+        device: Any = "auto",
+        overrides: Mapping[str, Any] | None = None,
         *,
-        backbone: nn.Module | None = None,
-        branches: Mapping[str, Branch] | None = None,
+        runtime: str = "auto",
+        backbone: Any = None,
+        branches: Mapping[str, Any] | None = None,
     ) -> "Detector":
-        """Read a checkpoint. Nothing is fetched, and no code in the file is run.
+        """Read a checkpoint or an exported model. Nothing is fetched, and no code in the file is run.
 
         Args:
-            checkpoint: a best.pt or a last.pt.
+            checkpoint: a best.pt or a last.pt; or an .onnx file, which is run without torch.
             device: "cpu", "cuda", "cuda:N", "mps", or "auto" for the best that is there.
             overrides: config keys to change, such as data.image_size or eval.nms_iou.
+            runtime: for an .onnx file: "onnxruntime", "openvino", or "auto" for the fastest that is installed.
             backbone, branches: modules like those that `detect.train` was given. Their weights come from the file.
         """
-        overrides, parts = dotted_keys(overrides), UserParts(backbone=backbone, branches=branches)
-        stored, config, network = restore(checkpoint, {"device": str(device), **overrides}, parts)
-        place = pick_device(config.device)
-        blank = torch.zeros(1, network.size[1], network.size[0], 3).permute(0, 3, 1, 2)
-        # Copying the maps counts as reading them, as the neck does.
-        fold_batch_norm(network, lambda: [level.clone() for level in network.backbone(blank)])
-        postprocess = build_postprocess(config, network)
-        if "eval.score_threshold" not in overrides:
-            threshold = DEFAULT_THRESHOLD if stored.score_threshold is None else stored.score_threshold
-            postprocess = replace(postprocess, score_threshold=threshold)
-        network = network.to(place).requires_grad_(False)
-        return Detector(network, build_resize(config), postprocess, config.eval.batch_size, config.data.typical_side)
+        if is_onnx(checkpoint):
+            on_device = {} if str(device) in ("auto", "cpu") else {"device": str(device)}
+            return Detector(OnnxModel.load(checkpoint, runtime, {**on_device, **(overrides or {})}))
+        refuse_runtime(runtime)
+        from detect.inference.torch_model import TorchModel
+
+        return Detector(TorchModel(checkpoint, str(device), overrides, UserParts(backbone=backbone, branches=branches)))
 
     @property
     def classes(self) -> list[str]:
-        return list(self.network.scheme.classes)
+        return list(self.model.classes)
 
     @property
-    def device(self) -> torch.device:
-        return self.network.device
+    def device(self) -> Any:
+        """A torch.device; or "cpu" for an exported model."""
+        return self.model.device
 
     @property
     def pixel_range(self) -> PixelRange:
@@ -91,7 +86,7 @@ class Detector:
     @property
     def score_threshold(self) -> float:
         """The default threshold: the one with the best F1 on the run's validation images."""
-        return self.postprocess.score_threshold
+        return self.model.score_threshold
 
     def __call__(self, image: Any, score_threshold: float | None = None, *, tile: bool | int = False) -> Prediction:
         """`predict` for exactly one image."""
@@ -116,41 +111,37 @@ class Detector:
         """
         return self._start(sources_in(images, self.pixel_range), score_threshold, batch_size, tile, on_error)
 
-    def postprocess_at(self, score_threshold: float | None) -> Postprocess:
-        """The postprocess under another threshold, or under the default one for None."""
-        if score_threshold is None:
-            return self.postprocess
-        if not 0 <= score_threshold <= 1:
-            raise DetectError(f"The score threshold must be from 0 to 1, not {score_threshold}.")
-        return replace(self.postprocess, score_threshold=score_threshold)
+    def threshold_for(self, score_threshold: float | None) -> float:
+        """A threshold once it has been checked, or the default one for None."""
+        return self.score_threshold if score_threshold is None else checked_threshold(score_threshold)
 
     def _start(
         self, sources: Iterator[Source], threshold: float | None, batch: int | None, tile: int, on_error: OnError | None
     ) -> Iterator[Prediction]:
         """Not a generator itself, so that a bad argument is refused at the call."""
-        postprocess, batch = self.postprocess_at(threshold), self.batch_size if batch is None else batch
+        threshold, batch = self.threshold_for(threshold), self.model.batch_size if batch is None else batch
         if batch < 1:
             raise DetectError(f"The batch size must be at least 1, not {batch}.")
         if tile is False:
-            return self._whole(sources, postprocess, batch, on_error)
+            return self._whole(sources, threshold, batch, on_error)
         if tile is not True and tile < SMALLEST_TILE:
             raise DetectError(f"A tile must be at least {SMALLEST_TILE} pixels, not {tile}.")
-        scale = (self.tile_side if tile is True else tile) / max(self.resize.size)
+        scale = ((self.model.tile_side or max(self.resize.size)) if tile is True else tile) / max(self.resize.size)
         width, height = (max(2, round(side * scale)) for side in self.resize.size)
-        return self._tiled(sources, postprocess, batch, on_error, (width, height))
+        return self._tiled(sources, threshold, batch, on_error, (width, height))
 
     def _whole(
-        self, sources: Iterator[Source], postprocess: Postprocess, batch_size: int, on_error: OnError | None
+        self, sources: Iterator[Source], threshold: float, batch_size: int, on_error: OnError | None
     ) -> Iterator[Prediction]:
         for batch in load_batches(lambda image: prepare(image, self.resize), sources, batch_size, on_error):
-            found = self._find([image for _, image in batch], postprocess)
+            found = self.model.find([image for _, image in batch], threshold)
             for (source, image), each in zip(batch, found, strict=True):
                 yield self._prediction(each, image.original, source)
 
     def _tiled(
         self,
         sources: Iterator[Source],
-        postprocess: Postprocess,
+        threshold: float,
         batch_size: int,
         on_error: OnError | None,
         tile: tuple[int, int],
@@ -162,26 +153,22 @@ class Detector:
             windows = tile_windows(size, tile)
             crops = (pixels[top:bottom, left:right] for left, top, right, bottom in windows)
             batches = in_batches(lambda crop: prepare(crop, self.resize), crops, batch_size)
-            parts = [found for batch in batches for found in self._find(batch, postprocess)]
+            parts = [found for batch in batches for found in self.model.find(batch, threshold)]
             yield self._prediction(merge_tiles(windows, parts), size, source)
 
-    @torch.inference_mode()
-    def _find(self, batch: list[Prepared], postprocess: Postprocess) -> list[Detections]:
-        network = self.network
-        found: dict[int, Detections] = {}
-        for size, places in by_size(batch).items():
-            images = [batch[place] for place in places]
-            with precision(self.device):
-                outputs = network(stack(images, self.device))
-            contents, originals = [image.content for image in images], [image.original for image in images]
-            results = postprocess(
-                network.scores(outputs), outputs["deltas"], network.anchors(size), contents, originals
-            )
-            found.update(zip(places, results, strict=True))
-        return [found[place] for place in range(len(batch))]
-
     def _prediction(self, found: Detections, size: tuple[int, int], source: Source) -> Prediction:
-        # Copies, since small tensors that outlive a batch keep the allocator from reusing the large ones' room.
-        boxes, scores, labels = (column.numpy().copy() for column in found)
-        names = [self.network.scheme.classes[label] for label in labels]
+        boxes, scores, labels = found
+        names = [self.model.classes[label] for label in labels]
         return Prediction(boxes, scores, labels, names, size, source.path, self.pixel_range, source.frame)
+
+
+def checked_threshold(score_threshold: float) -> float:
+    if not 0 <= score_threshold <= 1:
+        raise DetectError(f"The score threshold must be from 0 to 1, not {score_threshold}.")
+    return score_threshold
+
+
+def refuse_runtime(runtime: str) -> None:
+    """For a job that runs no exported model."""
+    if runtime != "auto":
+        raise DetectError(f"The runtime {runtime} is for an .onnx file, which `detect export` writes.")

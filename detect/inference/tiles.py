@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
-import torch
 
-from detect.modeling.postprocess import Detections
+from detect.structures.detections import Detections
 
 OVERLAP = 0.25  # the least share of a tile that its neighbour also sees
 EDGE = 0.02  # a box that ends within this share of a tile from its edge counts as cut by it
@@ -36,7 +35,7 @@ def merge_tiles(windows: np.ndarray, parts: Sequence[Detections]) -> Detections:
     if len(parts) == 1:
         return parts[0]
     views = np.repeat(np.arange(len(parts)), [len(part.scores) for part in parts])
-    boxes, scores, labels = (torch.cat(column).numpy() for column in zip(*parts, strict=True))
+    boxes, scores, labels = (np.concatenate(column) for column in zip(*parts, strict=True))
     seen = windows[views].astype(np.float32)
     boxes += np.tile(seen[:, :2], 2)
     tile = windows[1, 2:] - windows[1, :2]
@@ -69,7 +68,7 @@ def merge_tiles(windows: np.ndarray, parts: Sequence[Detections]) -> Detections:
         for cell in _cells(boxes[old], tile):
             nearby[cell].add(old)
     best = np.array(kept, int)[np.argsort(-scores[kept], kind="stable")]
-    return Detections(*(torch.from_numpy(column[best]) for column in (boxes, scores, labels)))
+    return Detections(boxes, scores, labels).select(best)
 
 
 def _cells(box: np.ndarray, tile: np.ndarray) -> list[tuple[int, int]]:

@@ -1,9 +1,11 @@
-"""Reading and writing video, a frame at a time, through the FFmpeg inside OpenCV."""
+"""Reading and writing video, a frame at a time, through the FFmpeg inside OpenCV and PyAV."""
 
 import math
 from collections.abc import Iterable, Iterator
+from fractions import Fraction
 from itertools import chain, count
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -18,6 +20,8 @@ VIDEO_SUFFIXES = frozenset(
 _MOST_BAD_IN_A_ROW = 250  # A read fails alike at a damaged frame and at the end, so the end is this many failures.
 _WHOLE = 0.9  # of the frames that a file states, which can be an estimate
 _USUAL_RATE = 25.0  # for a file that states none
+# OpenCV converts colours as BT.601 does. Unless a large video says so, players take it for BT.709.
+_ENCODING = {"preset": "superfast", "colorspace": "smpte170m", "color_range": "tv"}
 
 
 class Video:
@@ -69,21 +73,23 @@ class Video:
 
 
 def write_video(path: Path, frames: Iterable[np.ndarray], rate: float) -> None:
-    """Write uint8 RGB `frames` of one size to the .mp4 file `path`, as MPEG-4, the codec that every OpenCV has."""
-    writer, written = cv2.VideoWriter(), 0
+    """Write uint8 RGB `frames` of one size to the .mp4 file `path`, as H.264, which every browser plays."""
+    import av  # OpenCV's FFmpeg has no H.264 encoder, and its VP9 is thirty times slower.
+
     try:
-        for written, frame in enumerate(frames, 1):
-            # The codec needs even sides, and OpenCV would crop to get them.
-            even = cv2.copyMakeBorder(frame, 0, frame.shape[0] % 2, 0, frame.shape[1] % 2, cv2.BORDER_REPLICATE)
-            size, codec = (even.shape[1], even.shape[0]), cv2.VideoWriter.fourcc(*"mp4v")
-            if written == 1 and not writer.open(_name(path), cv2.CAP_FFMPEG, codec, round(rate, 2), size):
-                raise DetectError(f"Could not write a video of {size[0]} x {size[1]} pixels in {path.parent}.")
-            writer.write(cv2.cvtColor(even, cv2.COLOR_RGB2BGR))
-    finally:
-        writer.release()
-    # OpenCV does not report a failed write.
-    if cv2.VideoCapture(_name(path), cv2.CAP_FFMPEG).get(cv2.CAP_PROP_FRAME_COUNT) != written:
-        raise DetectError(f"Could not write all of a video in {path.parent}. Is the disk full?")
+        with av.open(_name(path), "w", "mp4", options={"movflags": "+faststart"}) as file:
+            stream: Any = file.add_stream("libx264", Fraction(rate).limit_denominator(1001), _ENCODING)
+            for number, frame in enumerate(frames):
+                # The codec needs even sides.
+                even = cv2.copyMakeBorder(frame, 0, frame.shape[0] % 2, 0, frame.shape[1] % 2, cv2.BORDER_REPLICATE)
+                if not number:
+                    stream.height, stream.width = even.shape[:2]
+                    stream.thread_type = "FRAME"  # so that encoding goes on while the next frames are searched
+                planes = cv2.cvtColor(even, cv2.COLOR_RGB2YUV_I420)
+                file.mux(stream.encode(av.VideoFrame.from_numpy_buffer(planes, "yuv420p")))
+            file.mux(stream.encode())
+    except av.FFmpegError as error:
+        raise DetectError(f"Could not write a video in {path.parent}: {error.strerror}.") from error
 
 
 def _name(path: Path) -> str:

@@ -7,8 +7,6 @@ from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from detect.loading.resize import Resize
 from detect.utils.cores import usable_cores
@@ -44,11 +42,6 @@ def in_batches(work: Callable[[Item], Result], items: Iterable[Item], batch_size
             yield [pending.popleft().result() for _ in range(min(batch_size, len(pending)))]
 
 
-def to_device(images: Tensor, device: torch.device) -> Tensor:
-    """uint8 [B, H, W, 3] -> [B, 3, H, W] on `device`. Only the view changes, so it stays channels-last."""
-    return images.to(device, non_blocking=device.type == "cuda").permute(0, 3, 1, 2)
-
-
 def by_size(batch: list[Prepared]) -> dict[tuple[int, int], list[int]]:
     """The places in a batch of its inputs of each (width, height). Padding them to one would change their results."""
     places = defaultdict(list)
@@ -57,6 +50,6 @@ def by_size(batch: list[Prepared]) -> dict[tuple[int, int], list[int]]:
     return places
 
 
-def stack(batch: list[Prepared], device: torch.device) -> Tensor:
-    """The uint8 [B, 3, H, W] input for a batch."""
-    return to_device(torch.from_numpy(np.stack([image.pixels for image in batch])), device)
+def stack(batch: list[Prepared]) -> np.ndarray:
+    """The uint8 [B, H, W, 3] pixels of a batch."""
+    return np.stack([image.pixels for image in batch])

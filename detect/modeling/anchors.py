@@ -42,7 +42,7 @@ class AnchorGenerator:
             centres = torch.stack(torch.meshgrid(xs, ys, indexing="xy"), -1).reshape(-1, 1, 2)
             half = torch.tensor(shapes) / 2
             levels.append(torch.cat([centres - half, centres + half], -1).reshape(-1, 4))
-        return Anchors(torch.cat(levels).to(device), [len(level) for level in levels])
+        return Anchors(torch.cat(levels).to(device), [level.shape[0] for level in levels])
 
     def fits(self, size: tuple[int, int], grids: Sequence[tuple[int, int]]) -> bool:
         """Whether each level's cells span the input, to within one of them. Only listed strides can fail to."""

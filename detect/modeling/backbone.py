@@ -8,6 +8,7 @@ from typing import Any
 
 import timm
 import torch
+import torch.nn.functional as F
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
@@ -37,12 +38,17 @@ class Backbone(nn.Module):
 
     def all_maps(self, images: Tensor) -> list[Tensor]:
         """Every map of the body, as [B, C, h, w], at `self.strides`."""
-        maps = self.body((images - self.mean) / self.std)
+        maps = self.body(self._normalised(images))
         return list(maps.values() if isinstance(maps, Mapping) else maps)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         maps = self.all_maps(images)
         return [maps[index] for index in self.chosen]
+
+    def _normalised(self, images: Tensor) -> Tensor:
+        if torch.compiler.is_exporting():  # As a subtraction and a division, it takes a third of an INT8 graph's time.
+            return F.batch_norm(images, self.mean.flatten(), self.std.flatten() ** 2, eps=1e-12)
+        return (images - self.mean) / self.std
 
     def _choose_maps(self, strides: Sequence[int], channels: Sequence[int], name: str) -> None:
         if not set(STRIDES) <= set(strides):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from detect.modeling.layers import conv_block
 
@@ -43,7 +44,7 @@ class FeaturePyramid(Neck):
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
         merged = [conv(features) for conv, features in zip(self.lateral, maps, strict=True)]
         for index in reversed(range(len(merged) - 1)):
-            merged[index] = merged[index] + F.interpolate(merged[index + 1], size=merged[index].shape[-2:])
+            merged[index] = merged[index] + _enlarged(merged[index + 1], merged[index].shape[-2:])
         levels = [conv(features) for conv, features in zip(self.smooth, merged, strict=True)]
         for index, conv in enumerate(self.extra):
             levels.append(conv(F.relu(levels[-1]) if index else maps[-1]))
@@ -78,3 +79,10 @@ class SSDNeck(Neck):
         for block in self.extra:
             levels.append(block(levels[-1]))
         return levels
+
+
+def _enlarged(features: Tensor, size: Sequence[int]) -> Tensor:
+    """[B, C, h, w] -> [B, C, *size]. The two forms agree, but OpenCV 4 reads only the first from an exported graph."""
+    if all(statically_known_true(2 * side == wanted) for side, wanted in zip(features.shape[-2:], size, strict=True)):
+        return F.interpolate(features, scale_factor=2.0)
+    return F.interpolate(features, size=size)

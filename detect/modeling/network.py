@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from detect.modeling.anchors import AnchorGenerator
 from detect.modeling.backbone import Backbone
@@ -56,9 +57,13 @@ class Network(nn.Module):
         return self.backbone.mean.device
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
-        maps = self._levels(images)
+        maps = self.levels(images)
         if not torch.compiler.is_compiling():
             self._note_grids(images, maps)
+        return self.heads(maps)
+
+    def heads(self, maps: list[Tensor]) -> dict[str, Tensor]:
+        """The outputs, from the maps of `levels`."""
         outputs = {"logits": self.class_head(maps), "deltas": self.box_head(maps)}
         return outputs | {name: branch(maps) for name, branch in self.branches.items()}
 
@@ -90,7 +95,7 @@ class Network(nn.Module):
             blank = self.backbone.mean.new_zeros(1, 3, size[1], size[0])
             try:
                 with torch.no_grad():
-                    self._note_grids(blank, self.eval()._levels(blank))
+                    self._note_grids(blank, self.eval().levels(blank))
             finally:
                 for module, training in modes.items():
                     module.training = training
@@ -110,9 +115,11 @@ class Network(nn.Module):
         except (AssertionError, RuntimeError, ValueError):  # Some backbones take only multiples of their windows.
             return False
 
-    def _levels(self, images: Tensor) -> list[Tensor]:
+    def levels(self, images: Tensor) -> list[Tensor]:
+        """Images -> a [B, channels, h, w] map for each level."""
         # An input of the size that it is trained on is known to fit in memory.
-        is_huge = images.shape[2] * images.shape[3] > max(ONE_PASS_PIXELS, self.size[0] * self.size[1])
+        most_pixels = max(ONE_PASS_PIXELS, self.size[0] * self.size[1])
+        is_huge = statically_known_true(images.shape[2] * images.shape[3] > most_pixels)  # An export's may be open.
         return self.neck(maps_in_tiles(self.backbone, images) if is_huge else self.backbone(images))
 
     def _note_grids(self, images: Tensor, maps: list[Tensor]) -> None:

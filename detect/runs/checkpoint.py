@@ -53,6 +53,8 @@ class Checkpoint:
             raise DetectError(f"{path} is a folder. Name a checkpoint in it, such as {path / 'best.pt'}.")
         if not path.exists():
             raise DetectError(f"There is no checkpoint {path}.")
+        if path.suffix.lower() == ".onnx":
+            raise DetectError(f"{path} is an exported model, which can only predict and be scored. Name a checkpoint.")
         foreign = DetectError(f"{path} is not a detect checkpoint.")
         try:
             with zipfile.ZipFile(path) as archive:

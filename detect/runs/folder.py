@@ -1,11 +1,10 @@
-"""A run's folder: choosing it, and holding it against other runs."""
+"""A run's folder: checking that it is free, and holding it against other runs."""
 
 import os
 import shlex
 import subprocess
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 
 import yaml
@@ -16,19 +15,6 @@ from detect.config.migration import CONFIG_VERSION, VERSION_KEY
 from detect.errors import DetectError
 from detect.utils.files import write_atomic
 from detect.utils.overwriting import CONFIG, LAST, PROBLEMS, RUN_FILES, SPLIT, holds_check
-
-
-def new_folder(name: str) -> Path:
-    """Make runs/NAME, or the first of runs/NAME-2, runs/NAME-3 ... that is not taken."""
-    Path("runs").mkdir(exist_ok=True)
-    for number in count(1):
-        folder = Path("runs", name if number == 1 else f"{name}-{number}")
-        try:
-            folder.mkdir()
-            break
-        except FileExistsError:
-            continue
-    return folder
 
 
 def refuse_used(folder: Path) -> None:

@@ -4,12 +4,14 @@ import colorsys
 import unicodedata
 from collections.abc import Sequence
 from functools import cache, lru_cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from detect.errors import DetectError
 from detect.utils.images import ImageSource, read_image
 
 _MAX_LETTERS = 60
@@ -65,9 +67,10 @@ def _font(file: str, size: int) -> ImageFont.FreeTypeFont:
 
 @lru_cache(4096)
 def _font_file(letters: frozenset[int]) -> str:
-    import matplotlib
-
-    default = str(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"))
+    package = find_spec("matplotlib")  # Importing it would double the time to a first drawn image.
+    if package is None or package.origin is None:
+        raise DetectError("Drawing needs matplotlib's font. Install with: pip install matplotlib")
+    default = str(Path(package.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf")
     if not letters or letters <= _letters_of(default):
         return default
     best, wanted = default, letters | {ord("a"), ord("0")}

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 # Lists the pictures and result files that detect wrote in a folder, so that they are never taken for data.
@@ -47,3 +48,16 @@ def recorded_outputs(folder: Path) -> set[str]:
                 if (folder / name).stat().st_size == size:
                     names.add(name)
     return names
+
+
+def new_folder(name: str) -> Path:
+    """Make runs/NAME, or the first of runs/NAME-2, runs/NAME-3 ... that is not taken."""
+    Path("runs").mkdir(exist_ok=True)
+    for number in count(1):
+        folder = Path("runs", name if number == 1 else f"{name}-{number}")
+        try:
+            folder.mkdir()
+            break
+        except FileExistsError:
+            continue
+    return folder

@@ -78,7 +78,7 @@ def test_an_iou_branch_is_trained_logged_reported_and_used(keys, shapes, tmp_pat
 
     detector = detect.Detector.load(result.checkpoint, "cpu", branches={"iou": IoUBranch()})
     rescored = detector(shapes / "JPEGImages/val_0000.jpg", 0).scores[0]
-    detector.network.branches["iou"].conv.bias -= 5
+    detector.model.network.branches["iou"].conv.bias -= 5
     assert detector(shapes / "JPEGImages/val_0000.jpg", 0).scores[0] < rescored / 2
 
 
@@ -91,7 +91,7 @@ def test_the_configs_own_losses_passed_by_hand_give_the_same_run_and_others_do_n
 
 def test_a_softmax_loss_brings_its_scheme(keys, tmp_path):
     result = detect.train(None, {**keys, "output": tmp_path}, class_loss=SoftmaxFocalLoss())
-    assert detect.Detector.load(result.checkpoint, "cpu").network.class_head.width == 4
+    assert detect.Detector.load(result.checkpoint, "cpu").model.network.class_head.width == 4
 
 
 def test_transforms_run_after_the_recipes_and_may_change_the_size(keys, plain, tmp_path):

@@ -112,6 +112,9 @@ def test_video(predict, checkpoint):
     frames = [np.array(Image.open(f"{folder}/x.jpg")) for folder in ("a", "a/deep", "b")] * 11
     write_video(Path("клип %d.mp4"), frames, 12.5)
     assert predict("клип %d.mp4", "b") == 0
+    assert (
+        b"avc1" in Path("runs/predict/клип %d.mp4").read_bytes()[:2000]
+    )  # H.264, with its index first, as browsers want
     drawn, shown = Video(Path("runs/predict/клип %d.mp4")), list(Video(Path("клип %d.mp4")))
     assert drawn.rate == 12.5 and [record.get("frame") for record in records()] == [*range(33), None]
     assert np.abs(shown[0].astype(int) - frames[0]).mean() < 8  # red and blue are not swapped

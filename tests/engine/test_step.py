@@ -1,3 +1,5 @@
+import time
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from detect.api.job import build_step
 from detect.build import build_network, build_progressive_resizing
 from detect.config import load_config
 from detect.engine.distributed import Distributed, init_distributed
+from detect.engine.replicas import count_replicas
 from detect.loading.loader import Batch
 from detect.modeling.kernel_bugs import guard_convolutions, memory_format
 from detect.optim.schedule import rate_factor
@@ -51,6 +54,50 @@ def test_accumulation_gives_the_plain_gradient(tiny, device):
         with torch.backends.cudnn.flags(enabled=False):
             plain = gradients(make_step(keys, device=device), [[0, 1, 2, 3, 4]])
             assert_same(gradients(make_step(keys, device=device), [[0, 1], [2], [3, 4]]), plain)
+
+
+@pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.mark.usefixtures("two_threads")
+def test_replicas_give_the_plain_gradient_and_follow_the_weights(tiny):
+    for keys in frozen_keys(tiny):
+        shared, plain = make_step(keys), make_step({**keys, "train.batch_size": 2})
+        assert (len(shared.replicas), len(plain.replicas)) == (2, 1)
+        plain([batch([0, 1, 2])], 1.0)
+        shared.network.load_state_dict(plain.network.state_dict())
+        with shared.replicas.running():
+            assert torch.get_num_threads() == 1
+            assert_same(gradients(shared, [[0], [1, 2], [3], [4]]), gradients(plain, [[0, 1, 2, 3, 4]]))
+        assert torch.get_num_threads() == 2
+
+
+@pytest.mark.usefixtures("two_threads")
+@pytest.mark.parametrize("slow", [0, 1])
+def test_which_replica_is_slow_changes_no_bit(tiny, slow):
+    keys = {**tiny, "train.batch_size": 16, "train.precision": "bfloat16", "model.tower_depth": 1}
+    steps = [make_step(keys), make_step(keys)]
+    steps[1].replicas.modules[slow].box_head.tower.register_forward_hook(lambda *_: time.sleep(0.05))
+    for step in steps:
+        with step.replicas.running():
+            for _ in range(2):
+                step([batch([0, 1, 3]), batch([2, 4])], 1.0)
+    first, second = (step.network.state_dict() for step in steps)
+    assert len(steps[0].replicas) == 2 and all(torch.equal(first[key], second[key]) for key in first)
+
+
+@pytest.mark.usefixtures("two_threads")
+def test_no_replicas_for_few_images_under_batch_norm_or_for_random_layers(tiny):
+    assert len(make_step({**tiny, "train.batch_size": 8}).replicas) == 1
+    network = make_step(tiny).network
+    assert count_replicas(network, 16, has_live_batch_norm=True) == 2
+    network.class_head.tower.append(torch.nn.Dropout())
+    assert count_replicas(network, 16, has_live_batch_norm=True) == 1
 
 
 def _process(rank, folder, settings):

@@ -156,7 +156,7 @@ def test_listed_strides_give_way_at_another_input_size(tmp_path):
     keys |= {"data.image_size": 300, "anchors.strides": [8, 16, 32, 64, 100, 300]}
     path = lively_checkpoint(tmp_path / "a.pt", keys)
     for size, centre in ((300, 150), (512, 384)):  # of the last cell: the only one, and then one of 2 x 2
-        anchors = Detector.load(path, "cpu", {"data.image_size": size}).network.anchors().boxes
+        anchors = Detector.load(path, "cpu", {"data.image_size": size}).model.network.anchors().boxes
         assert (anchors[-1, :2] + anchors[-1, 2:]).tolist() == pytest.approx([2 * centre] * 2)
 
 

@@ -6,7 +6,7 @@ from torchvision.ops import box_iou
 
 from detect import Detector
 from detect.inference.tiles import OVERLAP, merge_tiles, tile_windows
-from detect.modeling.postprocess import Detections
+from detect.structures.detections import Detections
 from tests.inference.checkpoints import lively_checkpoint
 
 
@@ -48,9 +48,9 @@ def test_each_object_comes_out_once(seed, whole_sees):
         boxes = (truth - np.tile(window[:2], 2) + random.uniform(-0.4, 0.4, truth.shape)).clip(0, limits)
         seen = (boxes[:, 2:] - boxes[:, :2]).min(1) > (whole_sees if view == 0 else 1)
         columns = boxes[seen].astype("f"), random.uniform(0.5, 1, seen.sum()).astype("f"), labels[seen]
-        parts.append(Detections(*map(torch.from_numpy, columns)))
+        parts.append(Detections(*columns))
     merged = merge_tiles(windows, parts)
-    overlap, nearest = box_iou(merged.boxes, torch.tensor(truth)).max(1)
+    overlap, nearest = box_iou(torch.tensor(merged.boxes), torch.tensor(truth)).max(1)
     assert sorted(nearest.tolist()) == list(range(len(truth)))
     assert overlap.min() > 0.65 and merged.labels.tolist() == labels[nearest].tolist()
     assert merged.scores.tolist() == sorted(merged.scores.tolist(), reverse=True)
@@ -59,26 +59,21 @@ def test_each_object_comes_out_once(seed, whole_sees):
 def test_a_small_thing_on_a_large_one_survives():
     windows = tile_windows((175, 100), (100, 100))
     views = [[[10, 10, 160, 90]], [[10, 10, 100, 90], [30, 30, 45, 45]], [[0, 10, 85, 90]]]
-    parts = [
-        Detections(torch.tensor(each).float(), torch.full((len(each),), 0.9), torch.zeros(len(each)).long())
-        for each in views
-    ]
+    parts = [Detections(np.float32(each), np.full(len(each), 0.9), np.zeros(len(each), int)) for each in views]
     assert merge_tiles(windows, parts).boxes.tolist() == [[10, 10, 160, 90], [30, 30, 45, 45]]
 
 
 @pytest.mark.parametrize(("left", "right", "wanted"), [([0], [1], [1]), ([0, 1], [0, 1], [0, 1]), ([], [], [])])
 def test_one_box_under_two_names_stays_double_only_if_a_view_sees_both(left, right, wanted):
     def view(labels, box, score):
-        return Detections(
-            torch.tensor(box).repeat(len(labels), 1), torch.full((len(labels),), score), torch.tensor(labels)
-        )
+        return Detections(np.tile(box, (len(labels), 1)), np.full(len(labels), score), np.array(labels, int))
 
     parts = [view([], [0.0] * 4, 0.0), view(left, [80.0, 9, 95, 30], 0.6), view(right, [5.0, 9, 20, 30], 0.9)]
     assert merge_tiles(tile_windows((175, 100), (100, 100)), parts).labels.tolist() == wanted
 
 
 def test_tiling_finds_what_the_whole_image_is_too_coarse_for(tmp_path, monkeypatch):
-    def white_blobs(batch, postprocess):
+    def white_blobs(batch, threshold):
         """Stands in for a network that sees anything of 4 input pixels or more."""
         for image in batch:
             stats = cv2.connectedComponentsWithStats((image.pixels[..., 0] > 127).astype(np.uint8))[2][1:, :4]
@@ -86,12 +81,12 @@ def test_tiling_finds_what_the_whole_image_is_too_coarse_for(tmp_path, monkeypat
             boxes = np.hstack([stats[:, :2], stats[:, :2] + stats[:, 2:]]) * np.tile(
                 np.divide(image.original, (96, 64)), 2
             )
-            yield Detections(torch.tensor(boxes).float(), torch.ones(len(boxes)), torch.zeros(len(boxes)).long())
+            yield Detections(np.float32(boxes), np.ones(len(boxes)), np.zeros(len(boxes), int))
 
     detector = Detector.load(lively_checkpoint(tmp_path / "a.pt"), "cpu")
     image = np.zeros((640, 960, 3), np.uint8)
     assert len(detector(image[:200, :300], 1.0, tile=True)) == 0
-    monkeypatch.setattr(detector, "_find", white_blobs)
+    monkeypatch.setattr(detector.model, "find", white_blobs)
     truth = [[x, y, x + 12, y + 10] for x in range(5, 940, 53) for y in range(7, 620, 47)]
     for x1, y1, x2, y2 in truth:
         image[y1:y2, x1:x2] = 255

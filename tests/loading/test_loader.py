@@ -5,6 +5,7 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from detect.api.job import build_step
 from detect.build import build_batches, build_network
@@ -164,3 +165,9 @@ def test_repeated_draws_see_every_image_and_decode_it_once(shapes, monkeypatch):
     together = batches[BatchRequest(cycle[:8])]
     assert len(reads) == 2
     assert torch.equal(together.images, torch.cat([batches[BatchRequest([draw])].images for draw in cycle[:8]]))
+
+
+def test_a_large_png_is_kept_at_about_the_size_that_training_needs(tmp_path):
+    Image.new("RGB", (1600, 1200)).save(tmp_path / "large.png")
+    pixels, original = Augment(Resize((64, 64)), scale=1.5).read(tmp_path / "large.png", (1600, 1200))
+    assert original == (1600, 1200) and all(96 <= side <= 192 for side in pixels.shape[:2])

@@ -1,9 +1,10 @@
 """Time prediction beside torchvision's and Ultralytics' predictors.
 
-    python tools/bench/predict.py --checkpoint FILE --images FOLDER [--device cuda] [--count 1000] [--peers ...]
+    python tools/bench/predict.py MODEL ... --images FOLDER [--video FILE] [--device cuda] [--count 1000] [--peers ...]
 
-Each predictor runs in a process of its own, from files to boxes on the CPU, in float32, at the checkpoint's input size
-and threshold. The peers have random weights, so nothing is fetched. A peer that is not installed is skipped.
+A model is a checkpoint or an .onnx file. Each predictor runs in a process of its own, from files to boxes on the CPU.
+The peers take the first model's input size and threshold. They have random weights, so nothing is fetched, and one that
+is not installed is skipped. "The command" is `detect predict --json`, from its start to its end.
 """
 
 import argparse
@@ -16,27 +17,27 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable
 from importlib.util import find_spec
-from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
 BATCH = 8
-PEERS = {"ssdlite": "torchvision", "retinanet": "torchvision", "yolo11n": "ultralytics", "yolo26n": "ultralytics"}
+PEERS = {
+    "ssdlite": "torchvision",
+    "retinanet": "torchvision",
+    "yolo26n": "ultralytics",
+    "yolo26n-onnx": "ultralytics",
+    "yolo26n-openvino": "ultralytics",
+}
 Predict = Callable[[list[str]], Iterable[Any]]
 
 
-def ours(job: dict[str, Any]) -> tuple[Predict, Any]:
+def ours(job: dict[str, Any]) -> Predict:
     from detect import Detector
 
-    detector = Detector.load(job["checkpoint"], job["device"])
-    if job["name"] == "detect":
-        from detect.device import tune_process
-
-        tune_process(detector.device)  # as the command does
-    return detector.predict, detector.network
+    return Detector.load(job["model"], job["device"], runtime=job["runtime"]).predict
 
 
-def torchvision_peer(job: dict[str, Any]) -> tuple[Predict, Any]:
+def torchvision_peer(job: dict[str, Any]) -> Predict:
     import torch
     from torchvision.io import decode_image
     from torchvision.models import detection
@@ -54,29 +55,34 @@ def torchvision_peer(job: dict[str, Any]) -> tuple[Predict, Any]:
             images = [decode_image(path, mode="RGB").to(job["device"]) / 255 for path in paths[start : start + BATCH]]
             yield from (found["boxes"].cpu() for found in model(images))
 
-    return predict, model
+    return predict
 
 
-def ultralytics_peer(job: dict[str, Any]) -> tuple[Predict, Any]:
+def ultralytics_peer(job: dict[str, Any]) -> Predict:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     from ultralytics import YOLO
 
-    model = YOLO(f"{job['name']}.yaml")
+    model, export = YOLO("yolo26n.yaml"), job["name"].partition("-")[2]
+    if export:
+        started = time.time()
+        model = YOLO(model.export(format=export, imgsz=job["side"]), task="detect")
+        job["spawned"] += time.time() - started
     options = {"imgsz": job["side"], "conf": job["threshold"], "device": job["device"], "verbose": False}
 
     def predict(paths: list[str]) -> Iterable[Any]:
         listing = Path("images.txt")  # given a Python list, it would read every image at once
         if len(paths) > 1:
             listing.write_text("\n".join(paths), encoding="utf-8")
-        source, batch = (str(listing), BATCH) if len(paths) > 1 else (paths[0], 1)
+        source, batch = (str(listing), 1 if export else BATCH) if len(paths) > 1 else (paths[0], 1)
         return (found.boxes.cpu() for found in model.predict(source, stream=True, batch=batch, **options))
 
-    return predict, model
+    return predict
 
 
-def measure(job: dict[str, Any]) -> dict[str, Any]:
+def measure(job: dict[str, Any]) -> dict[str, float]:
     """One predictor's figures. This runs in the new process."""
     make = {"torchvision": torchvision_peer, "ultralytics": ultralytics_peer}.get(PEERS.get(job["name"], ""), ours)
-    predict, network = make(job)
+    predict = make(job)
 
     def seconds(paths: list[str]) -> float:
         started = time.perf_counter()
@@ -85,57 +91,59 @@ def measure(job: dict[str, Any]) -> dict[str, Any]:
         return time.perf_counter() - started
 
     seconds(job["paths"][:1])
-    figures = {"start": time.time() - job["spawned"], "weights": sum(each.numel() for each in network.parameters())}
-    figures["one"] = statistics.median(seconds([path]) for path in job["paths"][:50])
-    figures["folder"] = seconds(job["paths"])
-    if job["name"] == "detect":
-        figures["stages"] = stages(job)
-    return figures
+    start = time.time() - job["spawned"]
+    one = statistics.median(seconds([path]) for path in job["paths"][:50])
+    return {"start": start, "one": one, "folder": seconds(job["paths"])}
 
 
-def stages(job: dict[str, Any]) -> dict[str, float]:
-    """Seconds an image in each of our stages, one after another on one thread of Python, with nothing overlapped."""
-    import torch
+def in_python(job: dict[str, Any]) -> list[str]:
+    with tempfile.TemporaryDirectory() as scratch:
+        offline = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "ORT_DISABLE_TELEMETRY": "1"}
+        output = subprocess.check_output(
+            [sys.executable, Path(__file__).resolve(), "--measure"],
+            input=json.dumps(job | {"spawned": time.time()}).encode(),
+            env=os.environ | offline | {"YOLO_CONFIG_DIR": scratch},
+            cwd=scratch,
+        )
+    got = json.loads(output.splitlines()[-1])
+    return [f"{got['start']:.2f} s", f"{1000 * got['one']:.1f} ms", f"{got['folder']:.1f} s"]
 
-    from detect import Detector
-    from detect.device import precision
-    from detect.loading.inputs import prepare, stack
 
-    detector = Detector.load(job["checkpoint"], job["device"])
-    paths, totals = job["paths"][: 25 * BATCH], dict.fromkeys(("decode and resize", "network", "postprocess"), 0.0)
-    for start in range(0, len(paths), BATCH):
-        times = [time.perf_counter()]
-        batch = [prepare(path, detector.resize) for path in paths[start : start + BATCH]]
-        times.append(time.perf_counter())
-        with torch.inference_mode(), precision(detector.device):
-            outputs = detector.network(stack(batch, detector.device))
-            outputs["logits"][0, 0, 0].item()  # waits for the device
-            times.append(time.perf_counter())
-            sizes = [image.content for image in batch], [image.original for image in batch]
-            scores, anchors = detector.network.scores(outputs), detector.network.anchors()
-            detector.postprocess(scores, outputs["deltas"], anchors, *sizes)
-        times.append(time.perf_counter())
-        for stage, before, after in zip(totals, times, times[1:], strict=False):
-            totals[stage] += (after - before) / len(paths)
-    return totals
+def command_seconds(job: dict[str, Any], inputs: list[str], output: list[str]) -> float:
+    words = ["predict", "--checkpoint", job["model"], "--runtime", job["runtime"], *output, *inputs]
+    words += [] if job["device"] == "cpu" and job["runtime"] != "auto" else [f"device={job['device']}"]
+    with tempfile.TemporaryDirectory() as scratch:
+        started = time.perf_counter()
+        subprocess.run([sys.executable, "-m", "detect", *words], cwd=scratch, check=True, capture_output=True)
+        return time.perf_counter() - started
+
+
+def as_commands(job: dict[str, Any], video: Path | None) -> list[str]:
+    from detect.inference.video import Video
+
+    one, every = (command_seconds(job, paths, ["--json", "found.json"]) for paths in (job["paths"][:1], job["paths"]))
+    rate = f"{Video(video).length / command_seconds(job, [str(video.resolve())], []):.0f}" if video else ""
+    return [f"{one:.2f} s", f"{every:.1f} s", rate]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--checkpoint", type=Path, required=True)
+    parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--images", type=Path, required=True, help="a folder of JPEG or PNG files")
-    parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--video", type=Path, help="a video for the command to draw on")
+    parser.add_argument("--count", type=int, default=1000, help="the most images to take")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=["ssdlite", "yolo11n"])
+    parser.add_argument("--runtimes", nargs="+", default=["onnxruntime", "openvino"])
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=["yolo26n", "yolo26n-onnx", "yolo26n-openvino"])
     args = parser.parse_args()
 
     from detect import Detector
+    from detect.inference.onnx_model import is_onnx
     from detect.utils.images import list_images
 
-    detector = Detector.load(args.checkpoint, "cpu")
-    job = {
-        "checkpoint": str(args.checkpoint.resolve()),
-        "paths": [str(path) for path in islice(cycle(list_images(args.images.resolve())), args.count)],
+    detector = Detector.load(args.models[0], "cpu")
+    job: dict[str, Any] = {
+        "paths": [str(path) for path in list_images(args.images.resolve())[: args.count]],
         "device": args.device,
         "side": max(detector.resize.size),
         "classes": len(detector.classes),
@@ -143,30 +151,17 @@ def main() -> None:
     }
     for path in job["paths"]:  # so that the first predictor does not pay for a cold disk
         Path(path).read_bytes()
-    print(f"| predictor | weights | start to first result | one image | {args.count:,} images |\n|{' --- |' * 5}")
-    shares: dict[str, float] = {}
-    for name in ["detect", "detect, untuned", *args.peers]:
-        if name in PEERS and find_spec(PEERS[name]) is None:
-            print(f"| {name} | skipped: {PEERS[name]} is not installed | | | |")
-            continue
-        with tempfile.TemporaryDirectory() as scratch:
-            output = subprocess.check_output(
-                [sys.executable, Path(__file__).resolve(), "--measure"],
-                input=json.dumps(job | {"name": name, "spawned": time.time()}).encode(),
-                env=os.environ | {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_CONFIG_DIR": scratch},
-                cwd=scratch,
-            )
-        got = json.loads(output.splitlines()[-1])
-        shares = got.get("stages", shares)
-        cells = (
-            f"{got['weights'] / 1e6:.1f}M",
-            f"{got['start']:.1f} s",
-            f"{1000 * got['one']:.1f} ms",
-            f"{got['folder']:.1f} s",
-        )
-        print("|", " | ".join([f"{PEERS.get(name, '')} {name}".strip(), *cells]), "|", flush=True)
-    for stage, seconds in shares.items():
-        print(f"detect, {stage}: {1000 * seconds:.2f} ms an image, {seconds / sum(shares.values()):.0%}")
+    every = f"{len(job['paths']):,} images"
+    print(f"| Predictor | Start | One image | {every} | The command: one image | {every} | Video, frames/s |")
+    print(f"| --- |{' ---: |' * 6}")
+    for model in args.models:
+        for runtime in filter(find_spec, args.runtimes) if is_onnx(model) else ["auto"]:
+            own = job | {"name": "detect", "model": str(model.resolve()), "runtime": runtime}
+            name = f"{model.name}, {runtime if is_onnx(model) else 'torch'}"
+            print("|", " | ".join([name, *in_python(own), *as_commands(own, args.video)]), "|", flush=True)
+    for name in args.peers:
+        cells = in_python(job | {"name": name}) if find_spec(PEERS[name]) else ["not installed", "", ""]
+        print("|", " | ".join([f"{PEERS[name]} {name}", *cells, "", "", ""]), "|", flush=True)
 
 
 if __name__ == "__main__":

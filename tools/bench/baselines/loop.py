@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from detect.data.dataset import load_split
-from detect.device import loader_workers, pick_dtype, precision
+from detect.device import loader_workers, pick_dtype, precision, to_device
 from detect.loading.augment import Augment
-from detect.loading.inputs import prepare, stack, to_device
+from detect.loading.inputs import prepare, stack
 from detect.loading.loader import StepSampler, TrainingBatches, open_loader
 from detect.loading.resize import Resize
 from detect.structures.ground_truth import GroundTruth
@@ -104,5 +104,7 @@ def _predict(peer: Peer, resize: Resize, device: torch.device, paths: list[Path]
             scores.cpu().numpy(),
             labels.cpu().numpy(),
         )
-        for image, (boxes, scores, labels) in zip(batch, peer.detect(stack(batch, device) / 255), strict=True)
+        for image, (boxes, scores, labels) in zip(
+            batch, peer.detect(to_device(stack(batch), device) / 255), strict=True
+        )
     ]
