@@ -6,6 +6,7 @@ data:
   val: VOC2007/ImageSets/Main/test.txt
   if_missing: download_voc
   image_size: 256
+  cache_gb: 3
 model:
   backbone: convnext_atto
   channels: 64
@@ -17,9 +18,14 @@ loss:
   classification: sigmoid_focal
   box: log_cosh
 train:
-  epochs: 12
+  epochs: 14
   batch_size: 16
-  lr: 2e-3
+  optimizer: muon
+  schedule: trapezoid
+  freeze_to_stride: 8
+  freeze_depthwise: true
+  start_scale: 0.5
 eval:
   metric: voc07
-  every: 4
+  box_voting: true
+  every: 1000  # only at the end: a validation takes longer than an epoch

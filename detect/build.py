@@ -27,6 +27,7 @@ from detect.modeling.neck import FeaturePyramid, Neck, SSDNeck
 from detect.modeling.network import Network
 from detect.modeling.postprocess import Postprocess
 from detect.modeling.scheme import Scheme, SigmoidScheme, SoftmaxScheme
+from detect.modeling.vit import ViTBackbone, is_plain_vit
 from detect.optim.freezing import freeze
 from detect.optim.groups import parameter_groups
 from detect.optim.muon import MuonAdamW
@@ -135,17 +136,22 @@ def build_progressive_resizing(config: Config, network: Network) -> ProgressiveR
 
 def build_optimizer(config: Config, network: Network) -> torch.optim.Optimizer:
     """Freeze what the config says, and make a fused optimiser for the rest. Its groups carry their `peak_lr`."""
-    train = config.train
+    train, rate_scales = config.train, {}
     if config.model.starts_trained:
+        if isinstance(network.backbone, ViTBackbone):
+            for weight, depth in network.backbone.depths().items():
+                weight.requires_grad_(max(depth, 1) <= train.vit_blocks)
+                rate_scales[weight] = train.layer_decay**depth
         freeze(network, train.freeze_to_stride, train.freeze_norm, train.freeze_depthwise)
         backbone_lr = train.lr * train.backbone_lr_scale
     else:
         freeze(network, to_stride=0, norm=train.freeze_norm, depthwise=False)
         backbone_lr = train.lr
-    groups = parameter_groups(network, train.lr, backbone_lr, train.weight_decay, muon=train.optimizer == "muon")
+    muon = train.optimizer == "muon"
+    groups = parameter_groups(network, train.lr, backbone_lr, train.weight_decay, muon, rate_scales)
     if train.optimizer == "sgd":
         return torch.optim.SGD(groups, train.lr, train.momentum, fused=True)
-    kind = MuonAdamW if train.optimizer == "muon" else torch.optim.AdamW
+    kind = MuonAdamW if muon else torch.optim.AdamW
     return kind(groups, train.lr, (train.momentum, 0.999), fused=True)
 
 
@@ -154,8 +160,9 @@ def _backbone(config: Config, parts: UserParts, pretrained: bool) -> Backbone:
     if parts.backbone is not None:
         # A copy, since training and loading change layers, and the user may pass the same module again.
         return ModuleBackbone(copy.deepcopy(parts.backbone), config.training_size)
-    weights = model.backbone_weights if pretrained else None
-    return TimmBackbone(model.backbone, config.training_size, pretrained and model.pretrained, weights)
+    weights, detail_weights = (model.backbone_weights, model.detail_weights) if pretrained else (None, None)
+    arguments = model.backbone, config.training_size, pretrained and model.pretrained, weights
+    return ViTBackbone(*arguments, detail_weights) if is_plain_vit(model.backbone) else TimmBackbone(*arguments)
 
 
 def _neck(config: Config, backbone: Backbone, levels: int) -> Neck:

@@ -58,9 +58,7 @@ def check(
     layers = config_layers(cfg, overrides)
     config = merge_layers(layers)
     data, notes = config.data, unused_key_notes(config, keys_set_by_user(layers))
-    dataset = load_dataset(
-        data.folder, data.train, data.val, seed=config.seed, pixel_range=data.pixel_range, **data.reader_options
-    )
+    dataset = load_dataset(data.folder, seed=config.seed, **data.dataset_options)
     config = config.replace("data", pixel_range=dataset.pixel_range)
     config, plan = make_plan(config, dataset.trainable, len(dataset.val))
     data, tables = config.data, dataset.used()

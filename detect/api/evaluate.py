@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from detect.config import Config, Overrides, dotted_keys, load_config
+from detect.config.schema import READER_KEYS
 from detect.data.dataset import load_split
 from detect.data.given_splits import open_reader, read_splits, read_validation
 from detect.data.scored import load_scored_images, whole_table
@@ -20,7 +21,7 @@ from detect.structures.table import AnnotationTable
 from detect.user_parts import UserParts
 
 # The keys that say which images are scored, and by what measure.
-_SCORING_KEYS = {"eval.metric", *(f"data.{key}" for key in ("root", "train", "val", *Config().data.reader_options))}
+_SCORING_KEYS = {"eval.metric", *(f"data.{key}" for key in ("root", "train", "val", *READER_KEYS))}
 
 
 def evaluate(
@@ -85,7 +86,12 @@ def _truth_and_detections(config: Config, path: Path) -> tuple[AnnotationTable, 
     assert splits is not None
     parts = {"the test split": lambda: splits.test}
     parts[f"the split that a run with seed {config.seed} makes"] = lambda: load_split(
-        keys.folder, train=keys.train, seed=config.seed, open_images=False, **keys.reader_options
+        keys.folder,
+        train=keys.train,
+        seed=config.seed,
+        val_share=keys.val_share,
+        open_images=False,
+        **keys.reader_options,
     )
     for name, load in parts.items():
         with suppress(DetectError):
@@ -98,15 +104,23 @@ def _truth_and_detections(config: Config, path: Path) -> tuple[AnnotationTable, 
     return truth, found, notes + problems
 
 
-def _run_exported(path: Path, overrides: Overrides | None, runtime: str) -> tuple[AnnotationTable, Detections, Scores]:
+def open_exported(path: Path, overrides: Overrides | None, runtime: str) -> tuple[OnnxModel, Config]:
+    """An exported model, and a config that says which labelled images to run it on."""
     keys = dotted_keys(overrides)
-    model = OnnxModel.load(path, runtime, {key: value for key, value in keys.items() if key not in _SCORING_KEYS})
+    model = OnnxModel.load(
+        path, runtime, {key: value for key, value in keys.items() if ".".join(key.split(".")[:2]) not in _SCORING_KEYS}
+    )
     model.tune_process()
     config = load_config(overrides={"eval.metric": model.metadata.metric, **keys})
     if config.data.root is None:
         raise DetectError("An exported model does not know where its data is. Give data.root=FOLDER.")
+    return model, config
+
+
+def _run_exported(path: Path, overrides: Overrides | None, runtime: str) -> tuple[AnnotationTable, Detections, Scores]:
+    model, config = open_exported(path, overrides, runtime)
     images = load_scored_images(
-        config.data.root,
+        config.data.folder,
         config.data.train,
         config.data.val,
         classes=model.classes,

@@ -118,15 +118,7 @@ def _run_data(model: "TorchModel") -> Dataset:
     keys = model.config.data
     if keys.root is None or not keys.root.is_dir():
         raise DetectError("--int8 needs the images that the model was trained on. Give their folder: data.root=FOLDER.")
-    data = load_dataset(
-        keys.root,
-        keys.train,
-        keys.val,
-        seed=model.config.seed,
-        pixel_range=keys.pixel_range,
-        record=model.record(),
-        **keys.reader_options,
-    )
+    data = load_dataset(keys.root, seed=model.config.seed, record=model.record(), **keys.dataset_options)
     if not set(data.classes) & set(model.classes):
         raise DetectError(f"{keys.root} has none of the model's classes, so the loss from --int8 cannot be measured.")
     return data.with_classes(extended(model.classes, data.classes))

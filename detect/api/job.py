@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from detect import build
+from detect.api.kept_classes import build_teacher, with_old_classes
 from detect.config import Config
 from detect.data.dataset import Dataset, load_dataset
 from detect.data.split_record import SplitRecord
@@ -23,6 +24,7 @@ from detect.errors import DetectError
 from detect.loading.balance import repeat_factors
 from detect.loading.loader import StepSampler, TrainingBatches
 from detect.modeling.network import Network
+from detect.modeling.teacher import Teacher
 from detect.report.page import write_report
 from detect.runs.checkpoint import Checkpoint
 from detect.runs.folder import hold, resume_command
@@ -74,20 +76,18 @@ class Job:
         keys, parts = config.data, self.parts
         data = load_dataset(
             keys.folder if parts.train_data is None else None,
-            keys.train,
-            keys.val,
             seed=config.seed,
-            pixel_range=keys.pixel_range,
             record=record,
             train_data=parts.train_data,
             val_data=parts.val_data,
-            **keys.reader_options,
+            **keys.dataset_options,
         )
         console.print("\n".join(data.summary()))
-        return data
+        return with_old_classes(config, data, parts)
 
-    def build_step(self, config: Config, network: Network) -> TrainStep:
-        step = build_step(config, network, self.device, self.distributed, self.parts)
+    def build_step(self, config: Config, data: Dataset, network: Network) -> TrainStep:
+        teacher = build_teacher(config, data, network, self.parts)
+        step = build_step(config, network, self.device, self.distributed, self.parts, teacher)
         backbone = config.model.backbone if self.parts.backbone is None else "your backbone"
         class_loss = config.loss.classification if self.parts.class_loss is None else "your class loss"
         box_loss = config.loss.box if self.parts.box_loss is None else "your box loss"
@@ -159,6 +159,7 @@ class Job:
             use_difficult=config.data.use_difficult,
             seen_in_training=data.shared_images,
             distributed=distributed,
+            unlabelled=data.kept_classes,
         )
         sampler = StepSampler(
             len(data.train),
@@ -212,6 +213,7 @@ def build_step(
     device: torch.device,
     distributed: Distributed = Distributed(),  # noqa: B008 (it is frozen)
     parts: UserParts = UserParts(),  # noqa: B008 (so is this)
+    teacher: Teacher | None = None,
 ) -> TrainStep:
     """Move `network` to `device`, and put it together with its criterion and its optimiser."""
     train = config.train
@@ -228,6 +230,7 @@ def build_step(
         freeze_norm=train.freeze_norm,
         distributed=distributed,
         shared_images=train.batch_size // train.accumulate if is_all_ours else 0,
+        teacher=teacher,
     )
 
 

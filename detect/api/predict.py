@@ -1,45 +1,28 @@
-"""Predicting on files: images, folders and video in, drawn copies and JSON out."""
+"""Predicting on files: images, folders and video in, drawn copies, JSON, counts, crops or labels out."""
 
-import io
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from itertools import groupby, repeat, takewhile
+from contextlib import contextmanager
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from detect.errors import DetectError
+from detect.api.predict_job import PredictJob, Summary
+from detect.errors import DetectError, suggest
+from detect.inference.counts import CountTable
 from detect.inference.detector import Detector
-from detect.inference.outputs import JsonList, OutputFolder, drawn_copy
+from detect.inference.outputs import JsonList, OutputFolder
 from detect.inference.prediction import Prediction
-from detect.inference.video import VIDEO_SUFFIXES, Video, write_video
-from detect.loading.inputs import in_batches
-from detect.utils.cores import usable_cores
+from detect.inference.video import VIDEO_SUFFIXES
 from detect.utils.folders import new_folder, walk
-from detect.utils.images import IMAGE_SUFFIXES, OTHER_IMAGE_SUFFIXES, has_more_pages
-from detect.utils.overwriting import PREDICTIONS, guard_output
-from detect.utils.stopping import Stopped, StopRequest, catch_stops
-from detect.utils.terminal import console, track
-from detect.utils.text import counted, first_few, printable, tally_suffixes
+from detect.utils.images import IMAGE_SUFFIXES, OTHER_IMAGE_SUFFIXES
+from detect.utils.overwriting import COUNTS, PREDICTIONS, guard_output
+from detect.utils.stopping import Stopped, catch_stops
+from detect.utils.terminal import console
+from detect.utils.text import class_key, counted, first_few, tally_suffixes
 
-_PAGED_SUFFIXES = (".tif", ".tiff", ".gif", ".webp", ".avif")
-_KEPT_FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".jfif": "JPEG", ".png": "PNG", ".webp": "WEBP"}  # the rest: PNG
-
-
-@dataclass
-class Summary:
-    score_threshold: float
-    out: Path | None  # the folder of drawn copies
-    json: Path
-    images: int = 0
-    frames: int = 0
-    objects: int = 0
-    unreadable: list[str] = field(default_factory=list)  # a line for each file, naming it
-    passed_over: list[Path] = field(default_factory=list)  # files in the folders that are no image or video we read
-    first_page_only: list[Path] = field(default_factory=list)
+_TABLE_SUFFIXES = (".csv", ".tsv", ".xls", ".xlsx", ".ods")
 
 
 def predict_files(
@@ -48,34 +31,84 @@ def predict_files(
     *,
     out: Path | None = None,
     json: Path | None = None,
+    counts: Path | None = None,
+    crops: bool = False,
+    labels: str | None = None,
+    classes: Sequence[str] = (),
     score_threshold: float | None = None,
     tile: bool | int = False,
     runtime: str = "auto",
     overrides: Mapping[str, Any] | None = None,
 ) -> Summary:
-    """Write drawn copies into `out` and every detection to `json`, which is by default beside them.
+    """Write drawn copies and any `crops` into `out`, and every detection to `json`, which is by default beside them.
 
-    With `json` alone nothing is drawn; with neither, `out` is a new folder in runs/.
+    With only `json` or `counts`, nothing is drawn. Otherwise `out` is by default a new folder in runs/.
+    With the format `labels`, `out` gets a data set instead. `classes` are the only ones to report, if any are given.
     """
     names, passed_over = _find_files(inputs)
-    if json:
-        guard_output(json, PREDICTIONS, [Path(checkpoint).expanduser(), *names])
+    _guard_outputs([Path(checkpoint).expanduser(), *names], json, counts)
+    if labels:
+        from detect.api.prelabel import Prelabels, guard_prelabels
+
+        guard_prelabels(out, inputs, list(names), [json, counts], crops)
     detector = Detector.load(checkpoint, overrides=overrides, runtime=runtime)
     detector.model.tune_process()
-    predict = partial(detector.predict, score_threshold=score_threshold, tile=tile)
+    threshold, wanted = detector.threshold_for(score_threshold), _chosen_classes(detector.classes, classes)
+
+    def predict(images: Any, **options: Any) -> Iterator[Prediction]:
+        # Labelling is most worth while where scores are near the threshold, on either side of it.
+        results = detector.predict(images, threshold / 2 if labels else threshold, tile=tile, **options)
+        return (found.select(np.isin(found.names, wanted)) if classes else found for found in results)
+
     predict([])  # refuses a bad setting before any folder is made
+    if out is None and (labels or crops or not (json or counts)):
+        out = new_folder("labels" if labels else "predict")
+    folder = OutputFolder(out) if out and not labels else None
+    json = json or (folder and folder.free(Path("predictions.json")))
+    summary = Summary(threshold, out, json, passed_over=passed_over)
+    table = CountTable(wanted) if counts else None
+    prelabels = Prelabels(wanted, threshold) if labels else None
+    with _recording(json) as add, catch_stops() as stop:
+        job = PredictJob(predict, names, folder, crops, add, table, prelabels, summary, stop)
+        for are_videos, paths in groupby(names, lambda path: path.suffix.lower() in VIDEO_SUFFIXES):
+            (job.videos if are_videos else job.images)(list(paths))
+        if not summary.images + summary.frames:
+            raise DetectError("None of the inputs could be read.")
+    if counts and table:
+        table.write(counts)
+    if out and labels and prelabels:
+        prelabels.write(out, labels)
+    return summary
+
+
+def _guard_outputs(inputs: list[Path], json: Path | None, counts: Path | None) -> None:
+    if json and json.suffix.lower() in _TABLE_SUFFIXES:
+        raise DetectError(f"--json writes JSON, which {json.name} is not. For a table, use --counts FILE.csv.")
+    if counts and counts.suffix.lower() != ".csv":
+        raise DetectError(f"--counts writes CSV, so name a .csv file and not {counts.name}.")
+    for path, kind in ((json, PREDICTIONS), (counts, COUNTS)):
+        if path:
+            guard_output(path, kind, inputs)
+
+
+def _chosen_classes(known: list[str], given: Sequence[str]) -> list[str]:
+    """The `known` classes that are `given`, in whatever case; or all of them."""
+    keys = set(map(class_key, given))
+    for name in (name for name in given if class_key(name) not in map(class_key, known)):
+        raise DetectError(f"The model has no class {name!r}.{suggest(name, known)} It has: {first_few(known, 20)}.")
+    return [name for name in known if not given or class_key(name) in keys]
+
+
+@contextmanager
+def _recording(json: Path | None) -> Iterator[Callable[[Any], None]]:
+    """A function that adds a record to `json`, if there is one. A failure says where the records so far are."""
     if json is None:
-        out = out or new_folder("predict")
-        json = OutputFolder(out).free(Path("predictions.json"))
-    summary = Summary(detector.threshold_for(score_threshold), out, json, passed_over=passed_over)
+        yield lambda _: None
+        return
     records = JsonList(json)
     try:
-        with catch_stops() as stop, records.writing() as add:
-            job = _Job(predict, names, OutputFolder(out) if out else None, add, summary, stop)
-            for are_videos, paths in groupby(names, lambda path: path.suffix.lower() in VIDEO_SUFFIXES):
-                (job.videos if are_videos else job.images)(list(paths))
-            if not records.count:
-                raise DetectError("None of the inputs could be read.")
+        with records.writing() as add:
+            yield add
     except (DetectError, OSError, KeyboardInterrupt) as error:
         if not records.count:
             raise
@@ -85,7 +118,6 @@ def predict_files(
         if isinstance(error, KeyboardInterrupt):
             raise Stopped(getattr(error, "number", 2), f"Stopped. {kept}") from None
         raise DetectError(f"{error}\n{kept}") from error
-    return summary
 
 
 def _find_files(inputs: Sequence[Path]) -> tuple[dict[Path, Path], list[Path]]:
@@ -119,95 +151,3 @@ def describe_passed_over(paths: list[Path]) -> list[str]:
     if others := [path.suffix.lower() for path in paths if path.suffix.lower() not in OTHER_IMAGE_SUFFIXES]:
         lines.append(f"Passed over {counted(len(others), 'file')} of other kinds: {tally_suffixes(others)}.")
     return lines
-
-
-@dataclass(frozen=True)
-class _Job:
-    predict: Callable[..., Iterator[Prediction]]
-    names: dict[Path, Path]
-    folder: OutputFolder | None
-    add: Callable[[Any], None]
-    summary: Summary
-    stop: StopRequest
-
-    def images(self, paths: list[Path]) -> None:
-        results = self.predict(track(paths, "images", len(paths)), on_error=self._skip)
-        for found, content in _side_by_side(lambda found: (found, self._encode(found)), results):
-            self.stop.check()
-            assert found.path is not None
-            if found.path.suffix.lower() in _PAGED_SUFFIXES and has_more_pages(found.path):
-                self.summary.first_page_only.append(found.path)
-            copy = None
-            if self.folder:
-                name = self.names[found.path]
-                copy = self.folder.free(name if name.suffix.lower() in _KEPT_FORMATS else name.with_suffix(".png"))
-                with drawn_copy(copy) as file:
-                    file.write_bytes(content)
-            self._record(found, found.path, copy)
-            self.summary.images += 1
-
-    def videos(self, paths: list[Path]) -> None:
-        for path in paths:
-            self.stop.check()
-            try:
-                video = Video(path)
-            except DetectError as error:
-                self._skip(error)
-                continue
-            self._video(video)
-            try:
-                video.check_whole()
-            except DetectError as error:
-                self._skip(error)
-
-    def _video(self, video: Video) -> None:
-        name = self.names[video.path].with_suffix(".mp4")
-        copy = self.folder.free(name) if self.folder else None
-        # A stop ends the frames early rather than raising, so that the drawn video is closed whole.
-        frames = takewhile(lambda _: not self.stop.number, video.numbered())
-        searched, waiting = _both(track(frames, video.path.name, video.length or None))
-
-        def recorded() -> Iterator[tuple[Prediction, np.ndarray]]:
-            for found, (number, frame) in zip(self.predict(frame for _, frame in searched), waiting, strict=False):
-                self._record(found, video.path, copy, frame=number)
-                self.summary.frames += 1
-                yield found, frame
-
-        if copy is None:
-            deque(recorded(), maxlen=0)
-        else:
-            with drawn_copy(copy) as file:
-                drawn = _side_by_side(lambda pair: np.asarray(pair[0].draw(pair[1])), recorded())
-                write_video(file, drawn, video.rate)
-        self.stop.check()
-
-    def _encode(self, found: Prediction) -> bytes:
-        if self.folder is None or found.path is None:
-            return b""
-        buffer = io.BytesIO()
-        found.draw().save(buffer, _KEPT_FORMATS.get(found.path.suffix.lower(), "PNG"), quality=90, compress_level=1)
-        return buffer.getvalue()
-
-    def _record(self, found: Prediction, path: Path, copy: Path | None, **more: int) -> None:
-        self.add({"file": str(path), **more, **({"drawn": str(copy)} if copy else {}), **found.to_json()})
-        self.summary.objects += len(found)
-
-    def _skip(self, error: DetectError) -> None:
-        self.summary.unreadable.append(str(error))
-        console.print(printable(str(error)), style="yellow")
-
-
-def _side_by_side(work: Callable[[Any], Any], items: Iterator[Any]) -> Iterator[Any]:
-    return (result for batch in in_batches(work, items, min(4, usable_cores())) for result in batch)
-
-
-def _both(items: Iterator[Any]) -> tuple[Iterator[Any], Iterator[Any]]:
-    """The items, and the same again behind them. itertools.tee would hold on to 57 frames at a time."""
-    waiting: deque[Any] = deque()
-
-    def ahead() -> Iterator[Any]:
-        for item in items:
-            waiting.append(item)
-            yield item
-
-    return ahead(), (waiting.popleft() for _ in repeat(None))

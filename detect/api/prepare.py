@@ -44,7 +44,7 @@ def training_config(
     if init:
         # What it settles stands just under the layer that names it, so that any key given beside model.init wins.
         place = max(index for index, (_, values) in enumerate(layers) if "model.init" in dotted_keys(values))
-        layers.insert(place, inherited_from(init, str(config.model.init)))
+        layers.insert(place, inherited_from(init, str(config.model.init), config.model.keep_classes))
     config = merge_layers([*layers, ("The parts passed from Python", _implied_by(parts, user_keys))])
     return config, init, unused_key_notes(config, user_keys)
 
@@ -75,7 +75,7 @@ def resolve(config: Config, data: Dataset, parts: UserParts = UserParts()) -> Co
     """Settle all that depends on the data or the current folder, so that the stored config repeats the run."""
     root = config.data.root and config.data.root.absolute()
     config = config.replace("data", root=root, pixel_range=data.pixel_range)
-    files = {"init": config.model.init_file, "backbone_weights": config.model.backbone_weights}
+    files = {"init": config.model.init_file, **config.model.model_dump(include={"backbone_weights", "detail_weights"})}
     config = config.replace("model", **{key: path.absolute() for key, path in files.items() if path})
 
     most_objects = max(table.detection_limit(config.eval.max_detections) for table in (data.train, data.val))

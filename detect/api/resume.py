@@ -87,7 +87,9 @@ def _go_on(job: Job, config: Config, folder: Path, checkpoint: Checkpoint | None
         network = build_network(config, data.classes, job.parts)
         checkpoint.load_into(network)
     job.distributed.run_on_primary(lambda: data.save(folder))
-    return job.train(config, data, job.build_step(config, network), job.build_batches(config, data), folder, checkpoint)
+    return job.train(
+        config, data, job.build_step(config, data, network), job.build_batches(config, data), folder, checkpoint
+    )
 
 
 def _version_of(path: Path) -> tuple[int, int] | None:

@@ -12,18 +12,23 @@ from detect.modeling.transfer import transfer_weights
 from detect.runs.checkpoint import Checkpoint
 from detect.user_parts import UserParts
 from detect.utils.terminal import console
+from detect.utils.text import class_key, first_few
 from detect.weights import STARTER, STARTER_FILE
 
 _ARCHITECTURE = {"backbone", "neck", "head", "channels", "tower_depth", "norm", "box_coding"}
 
 
-def inherited_from(init: Checkpoint, name: str) -> ValueLayer:
+def inherited_from(init: Checkpoint, name: str, keeps_classes: bool) -> ValueLayer:
     """The keys that a run takes from the checkpoint `init`, which is called `name` in messages."""
     source = load_config(stored=[(name, init.config)])
+    # Classes that are kept must be seen at the scale, and scored in the way, that they were learnt.
+    sizes = source.data.model_dump(include={"image_size", "resize"})
+    as_learnt = {"data": sizes, "augment.crop": source.augment.crop, "loss.classification": source.loss.classification}
     return name, {
+        **(as_learnt if keeps_classes else {}),
         "matcher.kind": source.matcher.kind,
         "model": source.model.model_dump(include=_ARCHITECTURE),
-        "anchors": source.anchors.model_dump(exclude={"fit"}),
+        "anchors": source.anchors.model_dump(exclude=set() if keeps_classes else {"fit"}),
     }
 
 
@@ -82,6 +87,12 @@ def starting_network(
     if path:
         count = f"{len(kept)} of {len(classes)}"
         console.print(f"Starting from {path}, with its architecture. {count} classes keep their weights.")
+        if dropped := [name for name in init.classes if class_key(name) not in map(class_key, classes)]:
+            console.print(
+                f"The new model will not find {first_few(dropped)}, which the data does not label. "
+                "To keep them, set model.keep_classes=true.",
+                style="yellow",
+            )
     else:
         console.print("Plan: Training starts from the starter, the package's own detector.")
     return network

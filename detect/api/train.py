@@ -11,6 +11,7 @@ from detect.api.prepare import obtain_data, resolve, training_config
 from detect.api.starting_weights import starting_network
 from detect.build import with_fitting_strides
 from detect.config import Overrides
+from detect.data.splits import name_of_data
 from detect.modeling.branch import Branch
 from detect.runs.folder import refuse_data_folder, refuse_used, write_config
 from detect.user_parts import UserParts
@@ -61,11 +62,11 @@ def train(
         if not network.takes(network.size):
             console.print(f"anchors.strides {config.anchors.strides} do not suit this input size: using image.")
         config = with_fitting_strides(config, network)
-        step, batches = job.build_step(config, network), job.build_batches(config, data)
+        step, batches = job.build_step(config, data, network), job.build_batches(config, data)
 
         # The folder is made last, so that a mistake above leaves nothing behind.
         def claim_folder() -> Path:
-            folder = config.output or new_folder(Path(cfg).stem if cfg else data.root.resolve().name)
+            folder = config.output or new_folder(Path(cfg).stem if cfg else name_of_data(data.root))
             job.hold_folder(folder)
             refuse_used(folder)
             write_config(folder, config)

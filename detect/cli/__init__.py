@@ -18,10 +18,11 @@ COMMANDS = {
     "train": "train a detector, or resume a run",
     "eval": "score a checkpoint, or another detector's results",
     "check": "look a data set over before training on it",
+    "audit": "find the labels that are likely to be wrong",
     "predict": "find objects in images, folders and video",
     "export": "write a checkpoint as ONNX",
     "report": "write an HTML page on one run, or comparing several",
-    "convert": "turn torchvision's COCO weights into a checkpoint",
+    "convert": "write a data set in another format, or torchvision's COCO weights as a checkpoint",
     "keys": "list every config key with its default",
 }
 
@@ -40,7 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     name = top.parse_args(words[:1] or ["--help"]).command
 
     command = import_module(f"detect.cli.{name}")
-    parser = argparse.ArgumentParser(prog=f"detect {name}", description=f"{COMMANDS[name].capitalize()}.")
+    parser = argparse.ArgumentParser(
+        prog=f"detect {name}", description=f"{COMMANDS[name][0].upper()}{COMMANDS[name][1:]}."
+    )
     command.add_arguments(parser)
     return exit_status(command.run, parser.parse_intermixed_args(words[1:]))
 

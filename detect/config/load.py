@@ -18,7 +18,7 @@ ValueLayer = tuple[str, Overrides]  # (where the values came from, the values)
 
 _DEFAULTS = {key: default for key, (default, _) in describe_keys().items()}
 _KEYS = list(_DEFAULTS)
-_WEIGHTS = "loss.class_weights"
+_BY_CLASS = ("loss.class_weights", "data.rename")  # These may also be given a class at a time: data.rename.pup=dog.
 _OVERRIDE = "Override"
 
 
@@ -64,10 +64,10 @@ def merge_layers(layers: Sequence[ValueLayer]) -> Config:
             if key in given and origin != _OVERRIDE:
                 raise DetectError(f"{origin}: the key {key!r} is repeated.")
             given.add(key)
-            if key.startswith(f"{_WEIGHTS}."):
-                earlier = values.get(_WEIGHTS)
-                value = {**(earlier if isinstance(earlier, dict) else {}), key.removeprefix(f"{_WEIGHTS}."): value}
-                key = _WEIGHTS
+            if mapping := _mapping_of(key):
+                earlier = values.get(mapping)
+                value = {**(earlier if isinstance(earlier, dict) else {}), key.removeprefix(f"{mapping}."): value}
+                key = mapping
             values[key], origins[key] = value, origin
         if "data.root" in given:
             _follow_root(values, given)
@@ -95,13 +95,17 @@ def _dotted(layer: Overrides, origin: str, prefix: str = "") -> Iterator[tuple[s
                 example = next(known for known in _KEYS if known.startswith(f"{key}."))
                 raise DetectError(f"{origin}: {key} is a group of keys, such as {example}, and takes no value.")
             yield from _dotted(value or {}, origin, f"{key}.")
-        elif key in _KEYS or key.startswith(f"{_WEIGHTS}."):
+        elif key in _KEYS or _mapping_of(key):
             yield key, value
         else:
             same_name = [known for known in _KEYS if known.rpartition(".")[2] == key.rpartition(".")[2]]
             hint = f" Did you mean {' or '.join(map(repr, same_name))}?" if same_name else ""
             hint = hint or suggest(key, [*_KEYS, *SECTIONS, "extends"])
             raise DetectError(f"{origin}: unknown key {key!r}.{hint}\n`detect keys` lists them all.")
+
+
+def _mapping_of(key: str) -> str | None:
+    return next((mapping for mapping in _BY_CLASS if key.startswith(f"{mapping}.")), None)
 
 
 def _follow_root(values: dict[str, Any], given: set[str]) -> None:

@@ -29,9 +29,11 @@ def as_pair(size: int | tuple[int, int]) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else size
 
 
+READER_KEYS = {"format", "missing_labels", "skip_unreadable", "rename", "classes"}
 USUAL_SIDE = 320  # what data.image_size=auto means where there is no data to settle it
 UserPath = Annotated[Path, AfterValidator(_expand_home)]
 Sources = Annotated[list[str], BeforeValidator(_as_list)]
+Name = Annotated[str, Field(pattern=r"\S")]
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
@@ -48,10 +50,16 @@ class DataConfig(Section):
     root: UserPath | None = None
     """The data set's folder."""
     train: Sources = []
-    """Training sources under the root: VOC split files, COCO JSON files or image folders. Empty: found."""
+    """Training sources under the root: VOC split files, files of labels or image folders. Empty: found."""
     val: Sources = []
     """Validation sources, likewise. Empty: found, or else split off from the training images."""
-    format: Literal["auto", "voc", "coco", "yolo"] = "auto"
+    val_share: Annotated[float, Field(gt=0, le=0.5)] = 0.2
+    """The share of the images to split off, up to 5,000 of them, if there is no validation split."""
+    rename: dict[Name, Name] = {}
+    """New names for classes, such as {puppy: dog, hound: dog}. Classes that get one name are merged."""
+    classes: Annotated[list[Name], BeforeValidator(_as_list)] = []
+    """The classes to keep, by their names after rename. The others' objects become background. Empty: all."""
+    format: Literal["auto", "voc", "coco", "yolo", "labelme", "cvat", "csv"] = "auto"
     """Which labels to read, in a folder that holds several kinds."""
     missing_labels: Literal["auto", "background", "skip"] = "auto"
     """A YOLO image with no label file. auto: background, unless more than half of its split's images have none."""
@@ -83,7 +91,12 @@ class DataConfig(Section):
     @property
     def reader_options(self) -> dict[str, Any]:
         """The keys that say how labels are read, as `open_reader` takes them."""
-        return self.model_dump(include={"format", "missing_labels", "skip_unreadable"})
+        return self.model_dump(include=READER_KEYS - {"classes"}) | {"select": self.classes}
+
+    @property
+    def dataset_options(self) -> dict[str, Any]:
+        """All the keys that say which images and boxes a run has, as `load_dataset` takes them."""
+        return self.model_dump(include={"train", "val", "val_share", "pixel_range"}) | self.reader_options
 
     @property
     def settled_pixel_range(self) -> PixelRange:
@@ -126,13 +139,17 @@ class AugmentConfig(Section):
 
 class ModelConfig(Section):
     backbone: str = "convnext_atto"
-    """Any timm model with features at strides 8, 16 and 32."""
+    """Any timm model with features at strides 8, 16 and 32, or any plain ViT of timm's."""
     pretrained: bool = True
     """Start the backbone from its ImageNet weights."""
     backbone_weights: UserPath | None = None
     """A local file of timm weights for the backbone, used in place of the hub's."""
+    detail_weights: UserPath | None = None
+    """With a plain ViT: a local file of timm weights for convnext_atto, which adds the fine detail."""
     init: Literal["starter"] | UserPath | None = "starter"
     """A checkpoint to start from, which sets the architecture. starter: the package's own, if it fits. null: none."""
+    keep_classes: bool = False
+    """With a checkpoint as model.init: also keep those of its classes that the data does not label."""
     neck: Literal["fpn", "ssd"] = "fpn"
     """A feature pyramid, or the backbone's own maps followed by strided convolutions."""
     head: Literal["retinanet", "ssd"] = "retinanet"
@@ -276,6 +293,10 @@ class TrainConfig(Section):
     """Freeze a pretrained backbone's layers as far as this stride; they cost the most time. 0: none. 32: all."""
     freeze_depthwise: bool = True
     """Freeze a pretrained backbone's depthwise filters. On a CPU they are few weights and much of the time."""
+    vit_blocks: Annotated[int, Field(ge=0)] = 0
+    """How many of a pretrained plain ViT's last blocks learn. More than it has: its embeddings too."""
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = 0.75
+    """Each block of a pretrained plain ViT learns at this share of the next one's rate."""
     start_scale: Annotated[float, Field(ge=0.25, le=1)] = 0.5
     """Start on inputs this share of their full side, and grow them over three quarters of the run."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9

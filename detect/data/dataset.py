@@ -9,9 +9,11 @@ from typing import Any, Literal
 import numpy as np
 
 from detect.data.accounting import account_for_files
+from detect.data.class_choice import ClassChoice
 from detect.data.classes import extended, with_classes
 from detect.data.fingerprints import ImageSurvey
 from detect.data.given_splits import open_reader, read_splits, read_validation, splits_from_items
+from detect.data.holdout import VAL_SHARE
 from detect.data.in_memory import ItemImages, read_items
 from detect.data.layout import FORMATS
 from detect.data.pixel_range import settle_pixel_range
@@ -43,7 +45,7 @@ _CLASSES_IN_A_LINE = 20
 @dataclass(frozen=True)
 class Dataset:
     root: Path
-    formats: tuple[str, ...]  # of "voc", "coco" and "yolo"
+    formats: tuple[str, ...]  # keys of FORMATS
     train: AnnotationTable
     val: AnnotationTable
     test: AnnotationTable | None
@@ -54,6 +56,7 @@ class Dataset:
     split_seed: int | None  # set if the validation split was made here
     record: SplitRecord
     pixel_range: PixelRange
+    kept_classes: tuple[str, ...] = ()  # those that an earlier model has labelled, in the training images alone
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -121,31 +124,33 @@ def load_dataset(
     val: Sequence[str] = (),
     *,
     seed: int = 0,
+    val_share: float = VAL_SHARE,
     pixel_range: PixelRange | Literal["auto"] = "auto",
     record: SplitRecord | None = None,
     train_data: Any = None,
     val_data: Any = None,
     **options: Any,
 ) -> Dataset:
-    """Read and check a data set. Splits that are not given are found from the layout, or made with `seed`.
+    """Read and check a data set. Other splits than those given are found, or made by `seed` and `val_share`.
 
     `record` is an earlier `Dataset.record`, whose validation images stay out of training wherever they now are.
     `train_data` and `val_data` are sequences of (image, boxes, class names), used in place of the folder's splits.
     With `train_data`, `root` is None. `options` are those of `open_reader`, such as `format`.
     """
-    images = ItemImages()
+    images, choice = ItemImages(), ClassChoice(options.get("select", ()), options.get("rename"))
     formats: tuple[str, ...] = ()
     used_files: set[str] = set()
     other_files: list[str] = []
     if root is None:
         findings = Findings(Path("train_data"), options.get("skip_unreadable", False))
-        splits = splits_from_items(read_items("train_data", train_data, images, findings), None, findings)
+        splits = splits_from_items(choice(read_items("train_data", train_data, images, findings)), None, findings)
     else:
         reader = open_reader(root, **options)
-        findings, splits = reader.findings, read_splits(reader, train, val)
+        findings, choice, splits = reader.findings, reader.class_choice, read_splits(reader, train, val)
         formats, used_files, other_files = tuple(dict.fromkeys(reader.formats)), reader.used, account_for_files(reader)
     if val_data is not None:
-        splits = splits_from_items(splits.train, read_items("val_data", val_data, images, findings), findings)
+        splits = splits_from_items(splits.train, choice(read_items("val_data", val_data, images, findings)), findings)
+    choice.require_known()
     survey = ImageSurvey(findings)
     drop_undecodable(splits, survey)
     take_out_test_images(splits, survey)
@@ -155,7 +160,7 @@ def load_dataset(
     if record is not None:
         restore_split(splits, record, survey)
     if splits.val is None:
-        splits.train, splits.val = make_split(splits.train, seed, survey)
+        splits.train, splits.val = make_split(splits.train, seed, survey, val_share)
 
     look_alikes, shared_images = count_leaks(splits, survey)
     in_train, in_val = splits.train.class_counts() > 0, splits.val.class_counts() > 0
@@ -194,6 +199,7 @@ def load_split(
     *,
     classes: Sequence[str] | None = None,
     seed: int = 0,
+    val_share: float = VAL_SHARE,
     train: Sequence[str] = (),
     **options: Any,
 ) -> AnnotationTable:
@@ -211,9 +217,9 @@ def load_split(
         # A made split keeps look-alikes together, so the images help if they are there.
         if _has_images(reader):
             options["open_images"] = True
-            table = load_dataset(root, train, seed=seed, **options).val
+            table = load_dataset(root, train, seed=seed, val_share=val_share, **options).val
         else:
-            table = make_split(splits.train, seed, None)[1]
+            table = make_split(splits.train, seed, None, val_share)[1]
     return table if classes is None else with_classes(table, extended(classes, table.classes))
 
 

@@ -1,11 +1,12 @@
 """Reading the splits that a data set comes with, as the user names them or as its layout shows them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from detect.data.class_choice import ClassChoice
 from detect.data.classes import extended, merged_classes, with_classes
 from detect.data.layout import FORMATS, Layout, find_layout
 from detect.data.problems import Findings
@@ -33,8 +34,10 @@ def open_reader(
     open_images: bool = True,
     missing_labels: str = "auto",
     skip_unreadable: bool = False,
+    select: Sequence[str] = (),
+    rename: Mapping[str, str] | None = None,
 ) -> SourceReader:
-    """A reader for the data set in the folder `root`. The options are the `data` keys of the same names."""
+    """A reader for the data set in the folder `root`. The options are the `data` keys; `select` is data.classes."""
     root = normal(Path(root))
     if format != "auto" and format not in FORMATS:
         raise DetectError(f"data.format is {format!r}, not one of auto, {', '.join(FORMATS)}.")
@@ -44,7 +47,8 @@ def open_reader(
         raise DetectError(
             f"The data folder {root} does not exist.{_nearest(root)}\nSet data.root to the data set's folder."
         )
-    return SourceReader(Tree(), Findings(root, skip_unreadable), format, open_images, missing_labels)
+    findings = Findings(root, skip_unreadable)
+    return SourceReader(Tree(), findings, format, open_images, missing_labels, ClassChoice(select, rename))
 
 
 def read_splits(reader: SourceReader, train_names: Sequence[str], val_names: Sequence[str]) -> Splits:
@@ -64,6 +68,8 @@ def read_splits(reader: SourceReader, train_names: Sequence[str], val_names: Seq
     test_tables = _read_test(reader, [path for path in layout.test if path not in val_sources])
 
     classes = merged_classes(train_tables + val_tables, findings)
+    if not classes:
+        reader.class_choice.require_known()
     splits = Splits(_joined(train_tables, classes), None, None)
     if train_tables:
         _require_boxes(splits.train, "training", train_sources, findings)
@@ -129,7 +135,7 @@ def _named_sources(root: Path, sources: Sequence[str], key: str) -> list[Path]:
     names = [sources] if isinstance(sources, str) else sources
     paths = [normal(root / Path(str(name).replace("\\", "/")).expanduser()) for name in names]
     for path in paths:
-        if not path.exists():
+        if not path.exists() and not (path.parent.suffix.lower() == ".xml" and path.parent.is_file()):  # a CVAT subset
             raise DetectError(f"{key}: {path} does not exist.{_nearest(path)}\nSources are relative to data.root.")
     return paths
 

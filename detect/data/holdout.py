@@ -14,14 +14,16 @@ MAX_VAL_IMAGES = 5000
 _OVERSHOOT = 1.5  # Whole groups may take validation this far past its share before smaller ones are preferred.
 
 
-def choose_validation(table: AnnotationTable, seed: int, groups: np.ndarray) -> np.ndarray | None:
-    """[N] a mask of about a fifth of the images, with each class on both sides where it can be.
+def choose_validation(
+    table: AnnotationTable, seed: int, groups: np.ndarray, share: float = VAL_SHARE
+) -> np.ndarray | None:
+    """[N] a mask of about `share` of the images, with each class on both sides where it can be.
 
     Images with one number in the [N] `groups` stay on one side. The choice depends on the seed and the data only, not
     on the folder or the format. Returns None if no labelled image can be spared.
     """
     keys = _keys(table)
-    wanted = min(max(round(VAL_SHARE * len(table)), 1), MAX_VAL_IMAGES)
+    wanted = min(max(round(share * len(table)), 1), MAX_VAL_IMAGES)
     units = _units(keys, groups)
     # If nearly all is one video, it must be parted. Long runs of frames leak the least, and single ones the most.
     for longest in (len(table), wanted, 1):

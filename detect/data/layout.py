@@ -4,10 +4,13 @@ import os
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from detect.data.formats import yolo
+from detect.data.formats.csv_table import is_box_table
+from detect.data.formats.cvat import is_cvat, subsets_of
 from detect.data.formats.unread import unread_format
 from detect.data.formats.yolo_description import DESCRIPTION_SUFFIXES, descriptions
 from detect.data.problems import Findings
@@ -18,8 +21,16 @@ from detect.utils.images import IMAGE_SUFFIXES, OTHER_IMAGE_SUFFIXES
 from detect.utils.limits import read_head
 from detect.utils.paths import split_suffix, stem_of
 
-FORMATS = {"voc": "Pascal VOC XML", "coco": "COCO JSON", "yolo": "YOLO text"}
-LABEL_SUFFIXES = {"voc": ".xml", "yolo": ".txt"}
+FORMATS = {
+    "voc": "Pascal VOC XML",
+    "coco": "COCO JSON",
+    "yolo": "YOLO text",
+    "labelme": "labelme JSON",
+    "cvat": "CVAT XML",
+    "csv": "CSV",
+}
+LABEL_SUFFIXES = {"voc": ".xml", "yolo": ".txt", "labelme": ".json"}  # of the formats with a file for each image
+_TRAINING_FORMATS = ("coco", "voc", "yolo")  # The others often lie beside these, as what they were made from or into.
 _COCO_KEYS = ({b"images", b"file_name"}, {b"images", b"width"}, {b"annotations", b"category_id"})
 
 
@@ -37,12 +48,14 @@ class Layout:
 def find_layout(tree: Tree, findings: Findings, format: str) -> Layout:
     root = findings.root
     format = find_format(tree, root, format)
-    if format == "coco":
-        found = _coco_splits(tree, findings)
+    if format not in LABEL_SUFFIXES:
+        found = _splits_of_files(tree, findings, format)
     else:
-        listed = _split_files(tree, root) if format == "voc" else _described_splits(tree, findings)
+        listed = _described_splits(tree, findings) if format == "yolo" else _split_files(tree, root)
         found = listed or _split_folders(tree, root, format)
-    train = found.get("train") or found.get("trainval") or found.get(None) or ([] if format == "coco" else [root])
+    train = (
+        found.get("train") or found.get("trainval") or found.get(None) or ([root] if format in LABEL_SUFFIXES else [])
+    )
     return Layout(format, train, found.get("val", []), found.get("test", []), train_is_rest=not found.get("train"))
 
 
@@ -53,13 +66,10 @@ def find_format(tree: Tree, folder: Path, format: str) -> str:
     scope = [folder, *(place for place, _ in counterparts(folder))]
     stems = {stem_of(path) for place in scope for path in tree.files(place, IMAGE_SUFFIXES)}
     # A folder that holds labels itself says which are meant, whatever lies beside it.
-    for places in (scope[:1], scope[1:]):
-        examples = {"coco": coco_files(tree, folder, sure=True)[:1]} if folder in places else {}
-        for name, suffix in LABEL_SUFFIXES.items():
-            files = (path for place in places for path in tree.files(place, {suffix}))
-            label = next((path for path in files if _is_label(path, name, stems)), None)
-            examples[name] = [Path(label)] if label else []
-        found = {name: paths[0] for name, paths in examples.items() if paths}
+    others = [name for name in FORMATS if name not in _TRAINING_FORMATS]
+    for names, places in product((_TRAINING_FORMATS, others), (scope[:1], scope[1:])):
+        examples = {name: _example(tree, places, name, stems, folder) for name in names}
+        found = {name: path for name, path in examples.items() if path}
         if len(found) > 1:
             kinds = " and as ".join(f"{FORMATS[name]} ({path.name})" for name, path in found.items())
             keys = " or ".join(f"data.format={name}" for name in found)
@@ -75,8 +85,17 @@ def find_format(tree: Tree, folder: Path, format: str) -> str:
         raise DetectError(f"{pictures[0]} and its like are in a format that is not read. Save them as JPEG or PNG.")
     raise DetectError(
         f"No labels were found in {folder}, which holds {len(stems):,} images.\n"
-        "Labels are Pascal VOC XML or YOLO text files named like their images, or a COCO JSON file."
+        "Labels are Pascal VOC XML, YOLO text or labelme JSON files named like their images; "
+        "or a COCO JSON, CVAT XML or CSV file."
     )
+
+
+def label_files(tree: Tree, folder: Path, format: str, sure: bool = False) -> list[Path]:
+    """The files below `folder` of a `format` that has one file for many images. See `coco_files` for `sure`."""
+    if format == "coco":
+        return coco_files(tree, folder, sure)
+    suffix, is_one = (".xml", is_cvat) if format == "cvat" else (".csv", is_box_table)
+    return [Path(path) for path in tree.files(folder, {suffix}) if is_one(path)]
 
 
 def coco_files(tree: Tree, folder: Path, sure: bool = False) -> list[Path]:
@@ -98,32 +117,52 @@ def coco_files(tree: Tree, folder: Path, sure: bool = False) -> list[Path]:
 
 
 def looks_like_labels(path: str, image_stems: set[str]) -> bool:
-    """Whether a file is named after an image, or is VOC XML."""
-    return _is_label(path, "voc" if split_suffix(path)[1] == ".xml" else "yolo", image_stems)
+    """Whether a file is named after an image, or is VOC XML, CVAT XML or a table of boxes."""
+    suffix = split_suffix(path)[1]
+    if (suffix == ".xml" and is_cvat(path)) or (suffix == ".csv" and is_box_table(path)):
+        return True
+    return _is_label(path, "voc" if suffix == ".xml" else "yolo", image_stems)
 
 
 def _is_label(path: str, format: str, image_stems: set[str]) -> bool:
     paired = stem_of(split_suffix(path)[0]) in image_stems
+    if format == "labelme":  # Photo libraries also keep a JSON file beside each image.
+        return paired and re.search(rb'"shapes"\s*:', read_head(path)) is not None
     if format == "voc":
         return paired or b"<annotation>" in read_head(path)
     return paired and "ImageSets" not in Path(path).parts and yolo.is_label(path)
 
 
-def _coco_splits(tree: Tree, findings: Findings) -> dict[str | None, list[Path]]:
+def _example(tree: Tree, places: list[Path], format: str, image_stems: set[str], folder: Path) -> Path | None:
+    """A label file of `format` in `places`. One for many images counts only in `folder` itself."""
+    if format not in LABEL_SUFFIXES:
+        return next(iter(label_files(tree, folder, format, sure=True)), None) if folder in places else None
+    files = (path for place in places for path in tree.files(place, {LABEL_SUFFIXES[format]}))
+    return next((Path(path) for path in files if _is_label(path, format, image_stems)), None)
+
+
+def _splits_of_files(tree: Tree, findings: Findings, format: str) -> dict[str | None, list[Path]]:
+    """Each file's split, by its name. A subset of a CVAT file is the source FILE/SUBSET."""
     root = findings.root
     found: dict[str | None, list[Path]] = defaultdict(list)
-    for path in coco_files(tree, root):
-        found[split_named_by(path.relative_to(root))].append(path)
+    for path in label_files(tree, root, format):
+        subsets: list[str] = []
+        with findings.reading(str(path)):
+            subsets = subsets_of(path) if format == "cvat" else []
+        for source in [path / subset for subset in subsets] if any(map(split_word, subsets)) else [path]:
+            found[split_named_by(source.relative_to(root))].append(source)
     if not found:
-        raise DetectError(f"No COCO annotation file was found in {root}.")
+        raise DetectError(f"No {format.upper()} annotation file was found in {root}.")
     if "train" in found or "trainval" in found:
         findings.count("outside_splits", map(str, found.pop(None, [])))
     for split, paths in found.items():
         # Files in different folders are batches of one data set. In one folder they may be versions of it.
-        if len({path.parent for path in paths}) < len(paths) and split != "test":
+        if len({path.parent for path in paths}) < len(paths) and paths[0].is_file() and split != "test":
             names = ", ".join(findings.relative(str(path)) for path in paths)
             key = "data.val" if split == "val" else "data.train"
-            raise DetectError(f"{root} has several COCO files for one split: {names}.\nSay which with {key}=FILE.")
+            raise DetectError(
+                f"{root} has several {format.upper()} files for one split: {names}.\nSay which with {key}=FILE."
+            )
     return found
 
 

@@ -1,16 +1,20 @@
-"""Reading one source: a split file, a COCO file or a folder."""
+"""Reading one source: a split file, a file of labels or a folder."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from detect.data.class_choice import ClassChoice
 from detect.data.formats import yolo
 from detect.data.formats.coco import read_coco
+from detect.data.formats.csv_table import is_box_table, read_csv
+from detect.data.formats.cvat import is_cvat, read_cvat
+from detect.data.formats.labelme import read_labelme
 from detect.data.formats.labels import Labels, to_table
 from detect.data.formats.voc import listed_pairs, read_voc
 from detect.data.formats.yolo_description import find_description
-from detect.data.layout import LABEL_SUFFIXES, coco_files, find_format
+from detect.data.layout import FORMATS, LABEL_SUFFIXES, find_format, label_files
 from detect.data.problems import Findings
 from detect.data.tree import LABEL_FOLDERS, Pair, Tree, locate, named, pair_folder
 from detect.errors import DetectError
@@ -25,8 +29,9 @@ class _Source(NamedTuple):
     """A source whose files have been found, but not yet read."""
 
     format: str
-    place: Path  # a COCO file, or the folder that the pairs are in or below
+    place: Path  # a file of labels, or the folder that the pairs are in or below
     pairs: Sequence[Pair] = ()
+    subset: str | None = None  # of a CVAT file
 
 
 class SourceReader:
@@ -36,9 +41,17 @@ class SourceReader:
     background unless more than half of a split's images have none.
     """
 
-    def __init__(self, tree: Tree, findings: Findings, format: str, open_images: bool, missing_labels: str) -> None:
+    def __init__(
+        self,
+        tree: Tree,
+        findings: Findings,
+        format: str,
+        open_images: bool,
+        missing_labels: str,
+        class_choice: ClassChoice,
+    ) -> None:
         self.tree, self.findings, self.format, self.open_images = tree, findings, format, open_images
-        self.missing_labels = missing_labels
+        self.missing_labels, self.class_choice = missing_labels, class_choice
         self.formats: list[str] = []  # those met so far
         self.used: set[str] = set()  # every list, label file and image that has been read
         self._pairs: dict[tuple[Path, str], list[Pair]] = {}
@@ -57,7 +70,7 @@ class SourceReader:
             with self.findings.reading(str(source.place)):
                 labels = self._labels(source)
                 self.used.update([str(source.place)], labels.paths, labels.origins)
-                tables.append(to_table(labels, self.findings, self.open_images))
+                tables.append(self.class_choice(to_table(labels, self.findings, self.open_images)))
         return tables
 
     def labels_left_out(self) -> list[Pair]:
@@ -72,24 +85,32 @@ class SourceReader:
     def _find(self, path: Path) -> _Source:
         if path.is_dir():
             format = find_format(self.tree, path, self.format)
-            if format != "coco":
+            if format in LABEL_SUFFIXES:
                 return _Source(format, path, self._folder(path, format))
-            files = coco_files(self.tree, path)
+            files = label_files(self.tree, path, format)
             if len(files) != 1:
-                raise ValueError(f"it holds {len(files)} COCO files. Name one in data.train or data.val.")
-            return _Source("coco", files[0])
-        if path.suffix.lower() == ".json":
+                raise ValueError(f"it holds {len(files)} {format.upper()} files. Name one in data.train or data.val.")
+            return _Source(format, files[0])
+        if path.parent.is_file():
+            return _Source("cvat", path.parent, subset=path.name)
+        suffix = path.suffix.lower()
+        if suffix == ".json":
             return _Source("coco", path)
-        if path.suffix.lower() in (".yaml", ".yml", ".xml", ".zip"):
-            raise ValueError("a source is a VOC split file, a list of images, a COCO JSON file or a folder.")
+        if suffix == ".csv" and is_box_table(str(path)):
+            return _Source("csv", path)
+        if suffix == ".xml" and is_cvat(str(path)):
+            return _Source("cvat", path)
+        if suffix in (".yaml", ".yml", ".xml", ".zip"):
+            raise ValueError("a source is a VOC split file, a list of images, a COCO, CVAT or CSV file, or a folder.")
         lines = [line.strip() for line in read_text(path, MAX_LIST_BYTES).splitlines()]
         return self._listed(path, [line for line in lines if line and not is_junk(line)], self._home(path))
 
     def _listed(self, source: Path, lines: list[str], home: Path) -> _Source:
         lines = list(dict.fromkeys(lines))
         format = find_format(self.tree, home, "voc" if self._is_devkit(source) else self.format)
-        if format == "coco":
-            raise DetectError(f"{source}: a list of images needs VOC XML or YOLO labels. Name the COCO file instead.")
+        if format not in LABEL_SUFFIXES:
+            instead = f"Name the {FORMATS[format]} file instead."
+            raise DetectError(f"{source}: a list of images needs a label file for each. {instead}")
         if format == "yolo":
             return _Source(format, home, self._listed_images(source, lines, home))
         pairs = listed_pairs(source, lines, self._folder(home, format), self.findings)
@@ -117,6 +138,12 @@ class SourceReader:
         self.formats.append(source.format)
         if source.format == "coco":
             return read_coco(source.place, self.tree, self.findings, self.open_images)
+        if source.format == "cvat":
+            return read_cvat(source.place, source.subset, self.tree, self.findings, self.open_images)
+        if source.format == "csv":
+            return read_csv(source.place, self.tree, self.findings, self.open_images)
+        if source.format == "labelme":
+            return read_labelme(source.pairs, self.findings)
         if source.format == "voc":
             return read_voc(source.pairs, self.findings, self.open_images)
         return yolo.read_yolo(source.pairs, find_description(source.place, self.tree, self.findings), self.findings)

@@ -18,10 +18,11 @@ from detect.utils.pixels import PixelRange
 
 
 def make_split(
-    table: AnnotationTable, seed: int, survey: ImageSurvey | None
+    table: AnnotationTable, seed: int, survey: ImageSurvey | None, val_share: float
 ) -> tuple[AnnotationTable, AnnotationTable]:
     """Part a table into train and val. Without a `survey` of its images, only their names show which are copies."""
-    chosen = choose_validation(table, seed, look_alike_groups(table, survey.fingerprints(table) if survey else None))
+    groups = look_alike_groups(table, survey.fingerprints(table) if survey else None)
+    chosen = choose_validation(table, seed, groups, val_share)
     if chosen is None:
         raise DetectError(
             "The data has too few labelled images to set some aside for validation: no class is in two of them.\n"

@@ -17,7 +17,13 @@ from detect.loading.loader import Batch
 from detect.modeling.criterion import Criterion, Targets
 from detect.modeling.kernel_bugs import guard_convolutions, memory_format, move_to
 from detect.modeling.network import Network
+from detect.modeling.teacher import Teacher
 from detect.optim.freezing import split_batch_norms
+
+# torch 2.13 gave this argument a new name.
+_NO_BUFFER_SYNC: dict[str, Any] = {
+    "forward_sync_buffers" if torch.__version__ >= "2.13" else "broadcast_buffers": False
+}
 
 
 class StepResult(NamedTuple):
@@ -47,6 +53,7 @@ class TrainStep:
         freeze_norm: whether all batch norm keeps its statistics.
         distributed: the processes that share the step.
         shared_images: the images of a batch that replicas may share. 0 rules replicas out.
+        teacher: adds `keep_loss`, which keeps an earlier model's classes.
     """
 
     def __init__(
@@ -59,10 +66,13 @@ class TrainStep:
         freeze_norm: bool = False,
         distributed: Distributed = Distributed(),  # noqa: B008 (it is frozen)
         shared_images: int = 0,
+        teacher: Teacher | None = None,
     ) -> None:
         self.network, self.criterion, self.optimizer = network, criterion, optimizer
         self.dtype, self.clip_grad_norm, self.distributed = dtype, clip_grad_norm, distributed
-        self.device = network.device
+        self.device, self.teacher = network.device, teacher
+        if teacher:
+            move_to(teacher.network, self.device)
         self.scaler = torch.amp.GradScaler(self.device.type, init_scale=2.0**10, enabled=dtype == torch.float16)
         self.weights = [weight for group in optimizer.param_groups for weight in group["params"]]
         live_norms, self.frozen_norms = split_batch_norms(network, freeze_norm)
@@ -71,7 +81,7 @@ class TrainStep:
         self._start_training()
         if distributed.world_size > 1:
             # Batch norm does not read its statistics in training, so they are shared only before validation.
-            wrapped: Any = DistributedDataParallel(network, broadcast_buffers=False)
+            wrapped: Any = DistributedDataParallel(network, **_NO_BUFFER_SYNC)
             self.replicas = Replicas(wrapped)
         else:
             self.replicas = Replicas(network, count_replicas(network, shared_images, bool(live_norms)))
@@ -117,7 +127,8 @@ class TrainStep:
             with module.no_sync() if world_size > 1 and target is not targets[-1] else nullcontext():
                 with precision(self.device, self.dtype):
                     outputs = module(images)
-                terms = self.criterion(outputs, target)
+                    kept = {"keep_loss": self.teacher.loss(images, outputs, target)} if self.teacher else {}
+                terms = self.criterion(outputs, target) | kept
                 losses = torch.stack(list(terms.values())) / positives
                 # DDP averages the processes' gradients, and these are shares to be summed.
                 self.scaler.scale(losses.sum() * world_size).backward()

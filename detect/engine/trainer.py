@@ -164,6 +164,7 @@ class Trainer:
                 state.best_ap, state.best_epoch, state.since_best = validation.ap, state.epoch + 1, 0
                 self.non_finite.check_weights(self.step.weights, state.step)
                 self.checkpointer.save_best()
+        seconds_left = 0 if is_final else self._training_left()
         state.epoch, state.current = state.epoch + 1, EpochTotals()
         state.history.append(row)
         state.lost_images = sorted(lost_images.union(state.lost_images))
@@ -174,9 +175,17 @@ class Trainer:
         if is_final or is_long_since or self._entered_new_part(self.saved_progress, MAX_SAVES):
             self._save()
         self.distributed.run_on_primary(lambda: write_logs(self.folder, [row]))
-        print_row(row, None if self.settings.minutes else self.settings.epochs)
+        print_row(row, None if self.settings.minutes else self.settings.epochs, seconds_left)
         if self.on_epoch and self.distributed.is_primary:
             self.on_epoch(dict(row))
+
+    def _training_left(self) -> float:
+        """Seconds, as an epoch ends. The images may still grow, so the pace is taken by the pixel."""
+        state, epochs = self.state, self.settings.epochs or 1
+        if self.settings.minutes:
+            return 60 * self.settings.minutes - state.seconds
+        pace = state.current.seconds / self.resizing.mean_pixels(state.epoch / epochs, self.progress)
+        return pace * self.resizing.mean_pixels(self.progress, 1) * (epochs - state.epoch - 1)
 
     def _validate_if_due(self, validate: Validate) -> tuple[Validation | None, bool]:
         """The epoch's validation, if it has one, and whether the run ends here. The last is always in float32."""

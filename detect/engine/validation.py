@@ -1,7 +1,7 @@
 """Running a network over labelled images: its detections, its losses and its scores."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -51,6 +51,7 @@ class Validator:
         use_difficult: whether those losses take difficult boxes as objects.
         seen_in_training: how many of the images, or look-alikes of them, were trained on. The scores say so.
         distributed: the processes.
+        unlabelled: classes whose detections are dropped if the images have no label of them.
     """
 
     def __init__(
@@ -65,10 +66,12 @@ class Validator:
         use_difficult: bool = True,
         seen_in_training: int = 0,
         distributed: Distributed = Distributed(),  # noqa: B008 (it is frozen)
+        unlabelled: Collection[str] = (),
     ) -> None:
         self.network, self.resize, self.truth, self.criterion = network, resize, truth, criterion
         self.metric, self.batch_size, self.seen_in_training = metric, batch_size, seen_in_training
         self.distributed = distributed
+        self.is_scored = np.array([name not in unlabelled for name in truth.classes]) | (truth.class_counts() > 0)
         self.postprocess = replace(postprocess, max_detections=truth.detection_limit(postprocess.max_detections))
         self.mended = truth.for_training()
         labels = training_labels(self.mended, use_difficult)
@@ -85,6 +88,7 @@ class Validator:
         shares = self.distributed.all_gather(lambda: self._run_share(dtype, bars, check_stop))
         batches = sorted((batch for share in shares for batch in share), key=lambda batch: batch.first_index)
         found = Detections.concatenate([batch.detections for batch in batches])
+        found = found.select(self.is_scored[found.labels])
         positives = max(sum(batch.positives for batch in batches), 1)
         sums: Counter[str] = Counter()
         for batch in batches:

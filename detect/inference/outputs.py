@@ -1,18 +1,35 @@
 """Where `detect predict` writes: under names that are free, and never half a file."""
 
+import io
 import json
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from PIL import Image
 
 from detect.errors import DetectError
 from detect.utils.files import written_aside
 from detect.utils.folders import record_output
 
 _INCOMPLETE_END, _COMPLETE_END = b', "incomplete": true}\n]\n', b"}\n]\n"
+_KEPT_FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".jfif": "JPEG", ".png": "PNG", ".webp": "WEBP"}  # the rest: PNG
+
+
+class Picture(NamedTuple):
+    """An image file that is yet to be written."""
+
+    name: Path
+    content: bytes
+
+    @staticmethod
+    def of(image: Image.Image, name: Path, quality: int = 90) -> "Picture":
+        name, buffer = name if name.suffix.lower() in _KEPT_FORMATS else name.with_suffix(".png"), io.BytesIO()
+        image.save(buffer, _KEPT_FORMATS[name.suffix.lower()], quality=quality, compress_level=1)
+        return Picture(name, buffer.getvalue())
 
 
 class OutputFolder:
@@ -29,6 +46,12 @@ class OutputFolder:
         while os.path.lexists(path):
             self._tried[name] += 1
             path = wanted.with_stem(f"{wanted.stem}-{self._tried[name] + 1}")
+        return path
+
+    def save(self, picture: Picture) -> Path:
+        path = self.free(picture.name)
+        with drawn_copy(path) as file:
+            file.write_bytes(picture.content)
         return path
 
 

@@ -1,6 +1,6 @@
 """What a Detector returns for an image."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,11 @@ class Prediction:
 
     def __len__(self) -> int:
         return len(self.scores)
+
+    def select(self, keep: np.ndarray) -> "Prediction":
+        """The objects of the [D] mask `keep`."""
+        names = [name for name, is_kept in zip(self.names, keep, strict=True) if is_kept]
+        return replace(self, boxes=self.boxes[keep], scores=self.scores[keep], labels=self.labels[keep], names=names)
 
     def draw(self, image: ImageSource | None = None) -> Image.Image:
         """A copy of the image with its boxes and labels. Pixels are not kept, so pass `image` unless it is a file."""

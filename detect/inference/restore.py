@@ -14,7 +14,10 @@ from detect.runs.checkpoint import Checkpoint
 from detect.user_parts import NETWORK_PARTS, UserParts
 
 # These say only where a run's first weights and anchors came from.
-_STARTING_POINTS = ("model.pretrained", "model.backbone_weights", "model.init", "anchors.fit")
+_STARTING_POINTS = (
+    *(f"model.{key}" for key in ("pretrained", "backbone_weights", "detail_weights", "init", "keep_classes")),
+    "anchors.fit",
+)
 _PLANNED = ("data.image_size", "data.resize", "augment.crop")
 _NO_PARTS = UserParts()
 

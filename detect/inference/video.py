@@ -79,12 +79,13 @@ def write_video(path: Path, frames: Iterable[np.ndarray], rate: float) -> None:
     try:
         with av.open(_name(path), "w", "mp4", options={"movflags": "+faststart"}) as file:
             stream: Any = file.add_stream("libx264", Fraction(rate).limit_denominator(1001), _ENCODING)
+            codec = stream.codec_context
             for number, frame in enumerate(frames):
                 # The codec needs even sides.
                 even = cv2.copyMakeBorder(frame, 0, frame.shape[0] % 2, 0, frame.shape[1] % 2, cv2.BORDER_REPLICATE)
                 if not number:
-                    stream.height, stream.width = even.shape[:2]
-                    stream.thread_type = "FRAME"  # so that encoding goes on while the next frames are searched
+                    codec.height, codec.width = even.shape[:2]
+                    codec.thread_type = "FRAME"  # so that encoding goes on while the next frames are searched
                 planes = cv2.cvtColor(even, cv2.COLOR_RGB2YUV_I420)
                 file.mux(stream.encode(av.VideoFrame.from_numpy_buffer(planes, "yuv420p")))
             file.mux(stream.encode())

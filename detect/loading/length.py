@@ -17,7 +17,6 @@ ON_WHOLE_IMAGES = Length(epochs=36, least_steps=800, most_steps=4000)
 ON_CROPS = Length(epochs=72, least_steps=3000, most_steps=6000)  # Each step then sees fewer of the objects.
 LEAST_EPOCHS = 20
 PIXELS_A_SECOND = 4.5e6  # that the default network trains on, with the two cores of docs/results.md
-_SAMPLES = 100  # of the input's size along a run
 
 
 def plan_length(config: Config, images: int, on_crops: bool) -> tuple[Config, str]:
@@ -32,10 +31,6 @@ def plan_length(config: Config, images: int, on_crops: bool) -> tuple[Config, st
     reason = f"{epochs} epochs, or {steps:,} steps, suit this many images"
     if config.model.model_copy(update={"init": None}) != ModelConfig(init=None):  # Another network's speed is unknown.
         return config, f"{reason}."
-    minutes = steps * config.train.batch_size * _mean_pixels(config) / PIXELS_A_SECOND / 60
+    pixels = ProgressiveResizing(config.training_size, config.train.start_scale).mean_pixels(0, 1)
+    minutes = steps * config.train.batch_size * pixels / PIXELS_A_SECOND / 60
     return config, f"{reason}: about {math.ceil(minutes)} min on two recent CPU cores."
-
-
-def _mean_pixels(config: Config) -> float:
-    resizing = ProgressiveResizing(config.training_size, config.train.start_scale)
-    return sum(math.prod(resizing.size_at(index / _SAMPLES)) for index in range(_SAMPLES)) / _SAMPLES

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 FULL_SIZE_AT = 0.75  # of the run; the rest is at the size that the model will be used at
 _STEP = 32  # the backbone's last stride
 _SMALLEST = 64
+_SAMPLES = 100
 
 
 @dataclass(frozen=True)
@@ -27,3 +28,8 @@ class ProgressiveResizing:
         shortfall = (1 - self.start_scale) * max(0.0, 1 - progress / FULL_SIZE_AT)
         width, height = (max(_SMALLEST, side - _STEP * round(side * shortfall / _STEP)) for side in self.full_size)
         return (width, height) if self.is_allowed((width, height)) else self.full_size
+
+    def mean_pixels(self, start: float, end: float) -> float:
+        """The input's mean area between two points of the run's progress."""
+        sizes = (self.size_at(start + (end - start) * index / _SAMPLES) for index in range(_SAMPLES))
+        return sum(width * height for width, height in sizes) / _SAMPLES

@@ -16,6 +16,7 @@ from detect.errors import DetectError, suggest
 from detect.modeling.layers import ChannelsLastGELU
 
 STRIDES = (8, 16, 32)
+_WEIGHTS_KEY = "model.backbone_weights"
 
 
 class Backbone(nn.Module):
@@ -54,7 +55,7 @@ class Backbone(nn.Module):
         if not set(STRIDES) <= set(strides):
             raise DetectError(
                 f"{name} has features at strides {sorted(set(strides))}, but 8, 16 and 32 are needed.\n"
-                "Choose a model with several stages, such as a ResNet, ConvNeXt or Swin."
+                "Choose a model with several stages, such as a ResNet, ConvNeXt or Swin; or a plain ViT."
             )
         last_at = {stride: index for index, stride in enumerate(strides)}
         self.strides = list(strides)
@@ -70,10 +71,20 @@ class TimmBackbone(Backbone):
         size: the input's (width, height), which some transformers are built for.
         pretrained: whether to fetch its ImageNet weights.
         weights: a file to read them from instead.
+        key: the config key that names that file, for messages.
     """
 
-    def __init__(self, name: str, size: tuple[int, int], pretrained: bool = True, weights: Path | None = None) -> None:
-        body = _create(name, size, pretrained, weights)
+    def __init__(
+        self,
+        name: str,
+        size: tuple[int, int],
+        pretrained: bool = True,
+        weights: Path | None = None,
+        key: str = _WEIGHTS_KEY,
+    ) -> None:
+        is_fixed = timm.is_model(name) and getattr(timm.get_pretrained_cfg(name.split(".")[0]), "fixed_input_size", 0)
+        options: dict[str, Any] = {"img_size": size[::-1]} if is_fixed else {}
+        body = create_timm_model(name, pretrained, weights, key, features_only=True, **options)
         super().__init__(body, body.pretrained_cfg["mean"], body.pretrained_cfg["std"])
         for path, layer in list(body.named_modules()):
             if type(layer) is timm.layers.GELU:
@@ -104,24 +115,26 @@ class ModuleBackbone(Backbone):
         self.train()
 
 
-def _create(name: str, size: tuple[int, int], pretrained: bool, weights: Path | None) -> Any:
+def create_timm_model(
+    name: str, pretrained: bool, weights: Path | None, key: str = _WEIGHTS_KEY, **options: Any
+) -> Any:
+    """`timm.create_model`, whose failures become DetectErrors. The arguments are those of `TimmBackbone`."""
     # Only timm's own names: a hub address would make opening a checkpoint fetch something.
     if ":" in name or not timm.is_model(name):
         raise DetectError(f"model.backbone {name!r} is not a timm model.{suggest(name, timm.list_models())}")
     if weights and not weights.is_file():
-        raise DetectError(f"model.backbone_weights: there is no file {weights}.")
-    options: dict[str, Any] = {"pretrained_cfg_overlay": {"file": str(weights)}} if weights else {}
+        raise DetectError(f"{key}: there is no file {weights}.")
+    if weights:
+        options["pretrained_cfg_overlay"] = {"file": str(weights)}
     # timm warns that the classifier's weights go unused, which is the point of features_only.
     logger = logging.getLogger("timm")
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:
-        if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
-            options["img_size"] = size[::-1]
-        return timm.create_model(name, pretrained=pretrained or bool(weights), features_only=True, **options)
+        return timm.create_model(name, pretrained=pretrained or bool(weights), **options)
     except Exception as error:  # timm, the hub client and the weight readers each raise their own kinds
         advice = (
-            "\nOffline, set model.backbone_weights=FILE; or train from scratch with model.pretrained=false."
+            f"\nOffline, set {key}=FILE; or train from scratch with model.pretrained=false."
             if pretrained and not weights
             else ""
         )

@@ -34,11 +34,11 @@ def known(points: Iterable[tuple[float, float | None]]) -> list[tuple[float, flo
 
 
 def line_chart(title: str, lines: Sequence[Line], *, unit_square: bool = False) -> Chart:
-    """Axes run from 0 to past the lines' greatest values, x in whole numbers; or both to 1, in a smaller chart."""
-    width, height = (180, 140) if unit_square else (360, 220)
+    """Axes run from 0 to past the lines' greatest values, x in whole numbers; or both to 1."""
+    width, height = (360, 280) if unit_square else (360, 220)
     left, top, right, bottom = _LEFT, _TOP, width - _RIGHT, height - _BOTTOM
     points = [point for line in lines for point in line.points]
-    xs = ys = [0, 0.5, 1]
+    xs = ys = _ticks(1)
     if not unit_square:
         xs = _ticks(max((x for x, _ in points), default=1), least_step=1)
         ys = _ticks(max((y for _, y in points), default=1))

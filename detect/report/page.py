@@ -1,17 +1,16 @@
 """report.html: one self-contained page, with no scripts, on one run or on several side by side."""
 
 from collections.abc import Sequence
-from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
-
-import jinja2
 
 from detect.errors import DetectError
+from detect.report.advice import advise
 from detect.report.charts import Chart, Line, known, line_chart
+from detect.report.rendering import template
+from detect.report.tally import Tally
 from detect.runs.analysis import RECALLS, ClassFigures
-from detect.runs.mistakes import FALSE_KINDS, KINDS
+from detect.runs.mistakes import KINDS
 from detect.runs.reading import Run, read_runs
 from detect.runs.state import loss_terms
 from detect.utils.files import write_atomic
@@ -19,35 +18,6 @@ from detect.utils.overwriting import REPORT_PAGE, guard_output
 
 MOST_PR_CURVES = 100
 _TITLES = {"class_loss": "Classification loss", "box_loss": "Box loss"}
-
-
-class Tally(NamedTuple):
-    """Counts at a run's score threshold, for one class or for all."""
-
-    objects: int
-    hits: int
-    mistakes: dict[str, int]
-
-    @staticmethod
-    def of(classes: Sequence[ClassFigures]) -> "Tally":
-        mistakes = {kind: sum(each.mistakes.get(kind, 0) for each in classes) for kind in KINDS}
-        return Tally(sum(each.objects for each in classes), sum(each.hits for each in classes), mistakes)
-
-    @property
-    def detections(self) -> int:
-        return self.hits + sum(self.mistakes[kind] for kind in FALSE_KINDS)
-
-    @property
-    def precision(self) -> float | None:
-        return self.hits / self.detections if self.detections else None
-
-    @property
-    def recall(self) -> float | None:
-        return self.hits / self.objects if self.objects else None
-
-    @property
-    def f1(self) -> float | None:
-        return 2 * self.hits / (self.detections + self.objects) if self.objects else None
 
 
 def write_report(folders: Sequence[Path], out: Path) -> None:
@@ -60,8 +30,9 @@ def write_report(folders: Sequence[Path], out: Path) -> None:
     scored = [run.results.per_class for run in runs if run.results]
     classes = list(dict.fromkeys(chain(*scored, *figures)))
     keys = list(dict.fromkeys(key for run in runs for key in run.settings))
-    page = _template().render(
+    page = template("page.html").render(
         runs=runs,
+        advice=[advise(run) for run in runs],
         keys=keys,
         differing=[key for key in keys if len({run.settings.get(key) for run in runs}) > 1],
         curves=_curves(runs),
@@ -73,20 +44,6 @@ def write_report(folders: Sequence[Path], out: Path) -> None:
         kinds=KINDS,
     )
     write_atomic(out, page)
-
-
-@cache
-def _template() -> jinja2.Template:
-    # Escaping is automatic and nothing is ever marked safe, so a user's text cannot become markup.
-    pages = jinja2.Environment(
-        loader=jinja2.PackageLoader("detect.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    pages.filters["percent"] = lambda value: "–" if value is None else f"{100 * value:.1f}"
-    return pages.get_template("page.html")
 
 
 def _curves(runs: list[Run]) -> list[Chart]:

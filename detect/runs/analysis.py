@@ -1,21 +1,18 @@
 """analysis.json: all that the report needs of the validation data, so that the page can be made without it."""
 
-import base64
-import io
 import json
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 from pydantic import BaseModel
 
 from detect.errors import DetectError
 from detect.evaluation.matching import match
 from detect.evaluation.results import Detections
-from detect.runs.mistakes import FALSE_KINDS, Mistakes, find_mistakes
+from detect.runs.closeups import Box, Closeup, closeup, file_name, make_box, picture
+from detect.runs.mistakes import FALSE_KINDS, KINDS, Mistakes, find_mistakes
 from detect.structures.table import AnnotationTable
 from detect.utils.files import write_atomic
-from detect.utils.images import read_reduced
 from detect.utils.overwriting import ANALYSIS
 from detect.utils.pixels import PixelRange
 
@@ -24,6 +21,7 @@ RECALLS = np.linspace(0, 1, 51)
 
 # These keep the file's size independent of the number of images.
 WORST_IMAGES = 12
+CLOSEUPS = 8  # of each kind of mistake
 THUMBNAIL_SIDE = 320
 BOXES_SHOWN = 100
 CONFUSED_CLASSES = 30
@@ -45,13 +43,6 @@ class Confusion(BaseModel):
     counts: list[list[int]]  # [true][predicted]; the last row and column stand for nothing
 
 
-class Box(BaseModel):
-    corners: tuple[float, float, float, float]
-    name: str
-    fate: str  # "hit", "ignored", or what went wrong
-    score: float | None = None
-
-
 class WorstImage(BaseModel):
     name: str
     size: tuple[int, int]
@@ -69,6 +60,7 @@ class Analysis(BaseModel):
     classes: list[ClassFigures]
     confusion: Confusion
     worst: list[WorstImage]
+    galleries: dict[str, list[Closeup]] = {}  # by kind of mistake; the earliest releases wrote none
 
 
 def write_analysis(
@@ -89,6 +81,7 @@ def write_analysis(
         classes=_class_figures(truth, found, kept, mistakes),
         confusion=_confusion(truth.classes, mistakes.pairs),
         worst=_worst_images(truth, kept, mistakes, pixel_range),
+        galleries={kind: _gallery(kind, truth, kept, mistakes, pixel_range) for kind in KINDS},
     )
     write_atomic(folder / ANALYSIS, json.dumps(analysis.model_dump(), separators=(",", ":")))
 
@@ -141,8 +134,7 @@ def _worst_images(
     fates = np.select([mistakes.unfound, truth.difficult | truth.crowd], ["not found", "ignored"], "hit")
 
     def box(corners: np.ndarray, label: int, fate: str, score: float | None = None) -> Box:
-        x1, y1, x2, y2 = (round(float(value), 1) for value in corners)
-        return Box(corners=(x1, y1, x2, y2), name=truth.classes[label], fate=str(fate), score=score)
+        return make_box(corners, truth.classes[label], fate, score)
 
     def mistakes_first(rows: np.ndarray, fates: np.ndarray) -> np.ndarray:
         return rows[np.argsort(np.isin(fates[rows], ("hit", "ignored")), kind="stable")][:BOXES_SHOWN]
@@ -152,16 +144,17 @@ def _worst_images(
         if false[index] + unfound[index]:
             objects = mistakes_first(np.arange(*truth.offsets[index : index + 2]), fates)
             detections = mistakes_first(np.flatnonzero(kept.images == index), mistakes.kinds)
+            size = truth.sizes[index].clip(min=1).tolist()
             worst.append(
                 WorstImage(
-                    name=truth.path(index).name.encode(errors="backslashreplace").decode(),
-                    size=truth.sizes[index].clip(min=1).tolist(),
-                    jpeg=_thumbnail(truth, index, pixel_range),
+                    name=file_name(truth, index),
+                    size=size,
+                    jpeg=picture(truth, index, (0, 0, *size), THUMBNAIL_SIDE, pixel_range),
                     false=int(false[index]),
                     unfound=int(unfound[index]),
                     truth=[box(truth.boxes[row], truth.labels[row], fates[row]) for row in objects],
                     found=[
-                        box(kept.boxes[row], kept.labels[row], mistakes.kinds[row], round(float(kept.scores[row]), 3))
+                        box(kept.boxes[row], kept.labels[row], mistakes.kinds[row], kept.scores[row])
                         for row in detections
                     ],
                 )
@@ -169,13 +162,19 @@ def _worst_images(
     return worst
 
 
-def _thumbnail(truth: AnnotationTable, index: int, pixel_range: PixelRange) -> str:
-    try:
-        pixels, _ = read_reduced(truth.image(index), (THUMBNAIL_SIDE, THUMBNAIL_SIDE), pixel_range)
-    except DetectError:
-        return ""  # it was scored a moment ago; a run must not fail at its very end for want of a picture
-    image = Image.fromarray(pixels)
-    image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
-    buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=75)
-    return base64.b64encode(buffer.getvalue()).decode()
+def _gallery(
+    kind: str, truth: AnnotationTable, kept: Detections, mistakes: Mistakes, pixel_range: PixelRange
+) -> list[Closeup]:
+    """The surest false detections of a `kind`; or missed objects from all over the images."""
+
+    def label(row: int) -> Box | None:
+        return make_box(truth.boxes[row], truth.classes[truth.labels[row]], "hit") if row >= 0 else None
+
+    if kind == "missed":
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(mistakes.missed))[:CLOSEUPS]
+        return [closeup(truth, truth.owners()[row], label(row), None, pixel_range) for row in rows]
+    places, closeups = np.flatnonzero(mistakes.kinds == kind), []
+    for at in places[np.argsort(-kept.scores[places], kind="stable")][:CLOSEUPS]:
+        box = make_box(kept.boxes[at], truth.classes[kept.labels[at]], kind, kept.scores[at])
+        closeups.append(closeup(truth, kept.images[at], label(mistakes.rows[at]), box, pixel_range))
+    return closeups

@@ -66,7 +66,7 @@ def _event(row: Row) -> Event:
     return Event(wall_time=row["time"], step=row["step"], summary=summary)
 
 
-def print_row(row: Row, epochs: int | None) -> None:
+def print_row(row: Row, epochs: int | None, seconds_left: float = 0) -> None:
     words = [f"epoch {row['epoch']}" + (f"/{epochs}" if epochs else "")]
     if row["loss"] is not None:
         terms = ", ".join(f"{name.removesuffix('_loss')} {row[name]:.3f}" for name in loss_terms(row))
@@ -78,4 +78,6 @@ def print_row(row: Row, epochs: int | None) -> None:
         words.append(f"val loss {row['val_loss']:.3f}")
     if "map" in row:
         words.append(f"mAP {100 * row['map']:.1f} ({row['metric']})")
+    if seconds_left >= 1:
+        words.append(f"{seconds_left:.0f} s left" if seconds_left < 90 else f"{seconds_left / 60:.0f} min left")
     console.print("  ".join(words))

@@ -18,6 +18,7 @@ class Mistakes:
     """What became of D detections and M objects at IoU 0.5. Class C stands for nothing."""
 
     kinds: np.ndarray  # str [D] "hit", "ignored" or one of FALSE_KINDS
+    rows: np.ndarray  # int64 [D] the object that each is on, or -1
     unfound: np.ndarray  # bool [M] to be found, and not hit
     missed: np.ndarray  # bool [M] unfound, with no wrong class or poor box to account for it
     pairs: np.ndarray  # int64 [P, 2] (true class, predicted class); each object and detection that counts is in one
@@ -52,4 +53,6 @@ def find_mistakes(truth: AnnotationTable, found: Detections) -> Mistakes:
     true_class[wrong[firsts]] = truth.labels[rows]
     alone = truth.labels[np.setdiff1d(np.flatnonzero(unfound), rows)]
     pairs = np.column_stack([true_class, found.labels])[kinds != "ignored"]
-    return Mistakes(kinds, unfound, missed, np.vstack([pairs, np.column_stack([alone, np.full_like(alone, nothing)])]))
+    pairs = np.vstack([pairs, np.column_stack([alone, np.full_like(alone, nothing)])])
+    objects = np.select([strict.rows >= 0, any_class.rows >= 0], [strict.rows, any_class.rows], near.rows)
+    return Mistakes(kinds, objects, unfound, missed, pairs)

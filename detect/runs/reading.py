@@ -36,6 +36,7 @@ class Results(BaseModel):
     metric: str
     map: float
     per_class: dict[str, float | None]
+    ap: float | None = None
     ap50: float | None = None
     ap75: float | None = None
     images_in_train_and_val: int = 0

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,6 +24,21 @@ def written_aside(path: Path, name: str | None = None) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def folder_written_aside(folder: Path) -> Iterator[Path]:
+    """A hidden folder to fill, whose content moves to the new or empty `folder` if all goes well."""
+    made, partial = not folder.exists(), folder / f".partial-{os.getpid()}"
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        for path in list(partial.iterdir()):
+            path.rename(folder / path.name)
+    finally:
+        shutil.rmtree(partial)
+        if made and not any(folder.iterdir()):
+            folder.rmdir()
 
 
 def write_atomic(path: Path, content: str | bytes | memoryview) -> None:

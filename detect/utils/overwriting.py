@@ -42,6 +42,10 @@ COCO_RESULTS = OutputKind(
 )
 COMP4_FILE = OutputKind("result of --save-detections", None)
 REPORT_PAGE = OutputKind("report", rb"\s*<!doctype html>.{0,4000}: detect report</title>")
+AUDIT_PAGE = OutputKind("audit", rb"\s*<!doctype html>.{0,4000}: detect audit</title>")
+SUSPECT_LIST = OutputKind("result of `detect audit`", rb'\{\n  "suspects": \[')
+SUSPECT_TABLE = OutputKind("untouched table of suspects", None)  # People add their own notes to a table.
+COUNTS = OutputKind("untouched table of counts", None)
 ONNX_MODEL = OutputKind("export", rb"\x08.\x12\x06detect\x1a")
 RUN_CONFIG = OutputKind("run's config", rb"(?=.*\ndevice: )(?=.*\naugment:)(?=.*\nanchors:)(?=.*\nmatcher:)")
 

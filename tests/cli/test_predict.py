@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 import shutil
@@ -12,10 +13,12 @@ from PIL import Image
 from detect import Detector
 from detect.api.check import check
 from detect.cli import main
+from detect.inference.label_order import doubt, label_order
 from detect.inference.prediction import Prediction
 from detect.inference.video import Video, write_video
+from detect.structures.table import large_enough
 from detect.utils.folders import MANIFEST
-from tests.data.writers import TRAIN, VAL, write, yolo
+from tests.data.writers import TRAIN, VAL, whole, write, yolo
 from tests.inference.checkpoints import lively_checkpoint
 
 CLASSES = ["кошка", "[b]<i>", "no"]
@@ -221,3 +224,64 @@ def test_control_codes_in_names_are_spelled_out(predict, capsys):
     assert predict("b", "--checkpoint", "\x1b[2J.pt") == 2
     said = "".join(capsys.readouterr())
     assert "\x1b" not in said and said.count(r"\x1b[2J") == 3
+
+
+def test_counts_crops_and_classes(predict):
+    assert predict("a", "--counts", "counts.csv", "--crops", "--classes", "[B]<i>", "кошка") == 0
+    with Path("counts.csv").open(encoding="utf-8-sig", newline="") as file:
+        header, *rows = csv.reader(file)
+    assert header == ["file", "frame", *CLASSES[:2]] and len(rows) == 2
+    for row, record in zip(rows, records(), strict=True):
+        names = [each["name"] for each in record["detections"]]
+        assert row == [record["file"], "", *(str(names.count(name)) for name in CLASSES[:2])]
+        assert names and "no" not in names
+        for each in record["detections"]:
+            left, top, right, bottom = each["box"]
+            crop = Image.open(each["crop"])
+            assert Path(each["crop"]).parent.name == {"кошка": "кошка", "[b]<i>": "[b]%3Ci%3E"}[each["name"]]
+            assert crop.size == pytest.approx((right - left + 1, bottom - top + 1), abs=1.01)
+
+
+def test_a_table_keeps_names_as_text_and_is_not_replaced_once_edited(predict):
+    shutil.copy("b/x.jpg", "=1+1.jpg")
+    assert predict("=1+1.jpg", "--counts", "counts.csv") == predict("=1+1.jpg", "--counts", "counts.csv") == 0
+    assert "\n'=1+1.jpg," in Path("counts.csv").read_text("utf-8") and not Path("runs").exists()
+    Path("counts.csv").write_text(Path("counts.csv").read_text("utf-8") + "my note", "utf-8")
+    assert predict("b", "--counts", "counts.csv") == 2
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "a --json counts.csv",
+        "a --counts counts.xlsx",
+        "a --classes cow",
+        "a --labels yolo --out b",
+        "a --labels yolo --out a/labelled",
+        "a --labels yolo --crops",
+        "a --labels coco --out new --json new/found.json",
+    ],
+)
+def test_outputs_that_would_mislead_are_refused(predict, words):
+    before = sorted(Path().rglob("*"))
+    assert predict(*words.split()) == 2 and sorted(Path().rglob("*")) == before
+
+
+@pytest.mark.parametrize("format", ["yolo", "voc", "coco"])
+def test_labels_are_a_data_set_of_the_predictions(predict, checkpoint, format):
+    assert predict("a", "b", "--labels", format, "--out", "new") == 0
+    table = whole(Path("new"))
+    order = Path("new/label_first.txt").read_text().splitlines()
+    assert sorted(Path("new", line).absolute() for line in order) == sorted(map(table.path, range(3)))
+    detector = Detector.load(checkpoint, "cpu")
+    for index in range(3):
+        found = detector(table.path(index))
+        found = found.select(large_enough(found.boxes))
+        assert [table.classes[label] for label in table.labels[table.rows(index)]] == found.names != []
+        np.testing.assert_allclose(table.boxes[table.rows(index)], found.boxes, atol=0.01)
+
+
+def test_unsure_and_unlike_photos_are_labelled_first():
+    sure, unsure = doubt(np.array([0.95, 0.9]), 0.4), doubt(np.array([0.41, 0.38]), 0.4)
+    features = np.array([[0, 0], [200, 0], [200, 1], [0, 200]])
+    assert label_order(np.array([sure, unsure, unsure, 0.9 * unsure]), features) == [1, 3, 0, 2]

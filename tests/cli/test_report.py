@@ -1,8 +1,11 @@
+import base64
+import io
 import json
 import shutil
 from html.parser import HTMLParser
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 from PIL import Image
@@ -10,7 +13,7 @@ from PIL import Image
 from detect.cli import main
 from detect.config import load_config
 from detect.evaluation import Detections, score
-from detect.runs.analysis import write_analysis
+from detect.runs.analysis import read_analysis, write_analysis
 from detect.structures.table import AnnotationTable
 
 NASTY = '"><script>alert(1)</script>{{7*7}}é猫'
@@ -72,22 +75,12 @@ def test_one_run():
     make_run("run")
     assert main(["report", "run"]) == 0
     page = Page("run/report.html")
-    assert page.rows["summary"][1] == [
-        "run",
-        "25.0",
-        "voc12",
-        "25.0",
-        "25.0",
-        "100.0",
-        "33.3",
-        "50.0",
-        "0.40",
-        "2",
-        "2.0",
-    ]
+    figures = "mAP (voc12)25.0 AP5025.0 AP7525.0 precision100.0 recall33.3 F150.0 threshold0.40 epochs2 minutes2.0"
+    assert figures in " ".join(page.text.split())
+    assert "2 of 2, are missed objects" in page.text and "“dog”: its AP is 0" in page.text and "only 3 obj" in page.text
     assert page.rows["classes"][1] == ["cat", "50.0", "100.0", "50.0", "66.7", "2", "0", "0", "0", "0", "1"]
     assert [row[1] for row in page.rows["mistakes"]] == ["0", "0", "0", "0", "2"]
-    assert page.tags.count("polyline") == 4 and page.tags.count("image") == 1 and page.tags.count("rect") == 4
+    assert page.tags.count("polyline") == 4 and page.tags.count("image") == 3
     assert all(address.startswith(("data:image/jpeg;base64,/9j/", "#")) for address in page.addresses)
 
 
@@ -147,3 +140,15 @@ def test_refusals(capsys):
     make_run("run")
     assert main(["report", "absent"]) == main(["report", "run", "--out", "run/results.json"]) == 2
     assert "not a run folder" in capsys.readouterr().err and not Path("absent").exists()
+
+
+def test_a_closeup_shows_a_small_object_large():
+    pixels = np.zeros((1500, 2000, 3), np.uint8)
+    pixels[700:720, 1960:2000] = 255
+    Image.fromarray(pixels).save("plate.jpg")
+    truth = AnnotationTable.from_boxes(["plate"], [(2000, 1500)], [[[1960, 700, 2000, 720]]], [[0]], ["plate.jpg"])
+    write_analysis(Path(), truth, Detections([0], [[1980, 700, 2000, 715]], [0.9], [0]), 0.4)
+    (shown,) = read_analysis(Path()).galleries["poor box"]
+    assert shown.window == (1928, 674, 2000, 746) and (shown.truth.name, shown.found.score) == ("plate", 0.9)
+    crop = np.asarray(Image.open(io.BytesIO(base64.b64decode(shown.jpeg))).convert("L")) > 128
+    assert crop[26:46, 32:].all() and crop.sum() == 800

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from detect.data.dataset import load_dataset, load_split
+from detect.data.splits import name_of_data
 from detect.errors import DetectError
 from tests.data.writers import SPLITS, TEST, TRAIN, VAL, coco, coco_dict, content, image, problems, voc, write, yolo
 
@@ -238,3 +239,10 @@ def test_a_saved_split_can_be_given_as_the_source(tmp_path, export, run):
     data = load_dataset(tmp_path / "set", seed=5)
     data.save(tmp_path / run)
     assert content(load_split(tmp_path / "set", [str(tmp_path / run / "split/val.txt")])) == content(data.val)
+
+
+@pytest.mark.parametrize(
+    ("folder", "name"), [("birds/dataset", "birds"), ("birds/data/Images v2", "birds"), ("data/fish data", "fish data")]
+)
+def test_a_run_is_named_by_the_folder_that_tells(tmp_path, folder, name):
+    assert name_of_data(tmp_path / folder) == name

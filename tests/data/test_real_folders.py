@@ -222,9 +222,6 @@ def test_xml_in_a_multi_byte_encoding(tmp_path, encoding, name):
 @pytest.mark.parametrize(
     ("file", "text", "name"),
     [
-        ("a.json", '{"version": "5", "shapes": [], "imagePath": "a.jpg"}', "labelme JSON"),
-        ("annotations.xml", '<annotations><version>1.1</version><image name="a.jpg"/></annotations>', "CVAT"),
-        ("train.csv", "filename,width,height,class,xmin,ymin,xmax,ymax\na.jpg,100,80,dog,1,2,30,40", "CSV"),
         ("annotations_train.json", '{"a": {"regions": [{"shape_attributes": {}}]}}', "VGG Image Annotator"),
     ],
 )

@@ -137,7 +137,8 @@ def test_unusual_backbones(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("resnet81", "Did you mean 'resnet"), ("test_vit", "strides"), ("hf-hub:a/b", "not a timm")]
+    ("name", "message"),
+    [("resnet81", "Did you mean 'resnet"), ("mixer_s32_224", "strides"), ("hf-hub:a/b", "not a timm")],
 )
 def test_unusable_backbones(name, message):
     with pytest.raises(DetectError, match=message):

@@ -1,8 +1,6 @@
 """COCO JSON: one file for a whole split."""
 
-import os
-from collections import Counter, defaultdict
-from functools import cache
+from collections import Counter
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -10,15 +8,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from detect.data.formats.image_paths import find_images
 from detect.data.formats.labels import Labels
 from detect.data.problems import Findings
-from detect.data.splits import split_named_by
 from detect.data.tree import Tree
 from detect.utils.folders import is_junk
-from detect.utils.images import IMAGE_SUFFIXES
 from detect.utils.json_ids import Id, decode_json, id_text, look_up
 from detect.utils.limits import MAX_COORDINATE
-from detect.utils.paths import common_start, common_tail, normal, stem_of
 
 
 # Decoding into these skips the segmentations, which are most of a file, and keeps the garbage collector out of it.
@@ -91,7 +87,7 @@ def read_coco(path: Path, tree: Tree, findings: Findings, open_images: bool) -> 
     boxes[:, 2:] += boxes[:, :2]
 
     files = [image.file or id_text(image.id) for image in images]
-    paths = _find_images(path, files, tree, findings) if open_images else files
+    paths = find_images(path, files, tree, findings) if open_images else files
     sizes = np.array([(image.width or 0, image.height or 0) for image in images]).reshape(-1, 2)
     return Labels(
         names=names,
@@ -125,49 +121,3 @@ def _without_parent(categories: list[_Category], used: set[str]) -> list[_Catego
     others = [category for category in categories if category is not first]
     is_parent = any(category.supercategory == first.name for category in others)
     return others if is_parent or (others and first.supercategory == "none") else categories
-
-
-def _find_images(file: Path, names: list[str], tree: Tree, findings: Findings) -> list[str]:
-    """The path of each `file_name`: of the images with its stem, the one whose name and folders agree best."""
-    top = findings.root if file.is_relative_to(findings.root) else file.parent
-    if top == file.parent and top.name.lower() == "annotations":
-        top = top.parent
-    by_stem = defaultdict(list)
-    for path in tree.files(top, IMAGE_SUFFIXES):
-        by_stem[stem_of(path)].append(path)
-    split = split_named_by(Path(findings.relative(str(file))))
-
-    @cache
-    def standing(folder: str) -> tuple[int, bool, int]:
-        parts = Path(folder).parts
-        same_split = split_named_by(Path(folder).relative_to(top)) == split
-        return common_start(file.parent.parts, parts), same_split, -len(parts)
-
-    found: list[str | None] = []
-    for name in names:
-        options = by_stem.get(stem_of(name), [])
-        if len(options) > 1:
-            scores = {path: (common_tail(name, path), *standing(_folder_of(path))) for path in options}
-            best = max(scores.values())
-            options = [path for path in options if scores[path] == best]
-            if len(options) > 1:
-                both = " or ".join(map(findings.relative, options))
-                findings.fault(f"{file}: {name!r} may be {both}. Give its folder in file_name.")
-        found.append(options[0] if options else None)
-
-    # A missing image must not be replaced by a namesake: one of another split, or one that another entry names.
-    uses = Counter(found)
-    at_home = sum(standing(_folder_of(path))[1] for path in found if path) > len(found) / 2
-    paths = []
-    for name, match in zip(names, found, strict=True):
-        strayed = match and split and at_home and not standing(_folder_of(match))[1] and common_tail(name, match) < 2
-        if not match or strayed or (uses[match] > 1 and common_tail(name, match) < min(name.count("/") + 1, 2)):
-            match = str(normal(file.parent / name))
-        paths.append(match)
-    if paths and not any(Path(path).exists() for path in paths):
-        raise ValueError(f"none of its {len(paths):,} images, such as {names[0]!r}, is in or below {top}.")
-    return paths
-
-
-def _folder_of(path: str) -> str:
-    return path.rpartition(os.sep)[0]

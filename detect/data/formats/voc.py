@@ -6,18 +6,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from lxml import etree
 
 from detect.data.formats.labels import Labels
+from detect.data.formats.xml_files import parse_xml
 from detect.data.problems import Findings
 from detect.data.tree import Pair
-from detect.utils.limits import MAX_COORDINATE, MAX_LABEL_BYTES, read_bytes
+from detect.utils.limits import MAX_COORDINATE, MAX_LABEL_BYTES
 from detect.utils.paths import stem_of
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _FLAGS = {"": False, "unspecified": False, "false": False, "no": False, "true": True, "yes": True}
-
-_PARSER = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True)
 
 
 class _Object(NamedTuple):
@@ -88,16 +86,7 @@ def listed_pairs(split_file: Path, lines: list[str], pairs: list[Pair], findings
 
 
 def _parse(path: str) -> _File:
-    data = read_bytes(path, MAX_LABEL_BYTES)
-    if b"<!ENTITY" in data.replace(b"\0", b""):  # Without its zero bytes, UTF-16 markup reads as ASCII.
-        raise ValueError("it declares XML entities, which are never expanded. Remove the DOCTYPE.")
-    try:
-        root = etree.fromstring(data.lstrip(), _PARSER)
-    except etree.XMLSyntaxError as error:
-        raise ValueError(f"malformed XML ({error.msg}).") from None
-    if root.tag.startswith("{"):
-        for element in root.iter(etree.Element):
-            element.tag = element.tag.rpartition("}")[2]
+    root = parse_xml(path, MAX_LABEL_BYTES)
     # Only direct children are read, so a <part>'s name and box are never taken for its object's.
     elements = list(root.iterchildren("object"))
     if root.tag.lower() != "annotation" and not elements:
