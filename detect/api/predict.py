@@ -64,7 +64,8 @@ def predict_files(
     if out is None and (labels or crops or not (json or counts)):
         out = new_folder("labels" if labels else "predict")
     folder = OutputFolder(out) if out and not labels else None
-    json = json or (folder and folder.free(Path("predictions.json")))
+    if folder and not json:
+        json = folder.free(Path("predictions.json"))
     summary = Summary(threshold, out, json, passed_over=passed_over)
     table = CountTable(wanted) if counts else None
     prelabels = Prelabels(wanted, threshold) if labels else None

@@ -62,8 +62,8 @@ class PredictJob:
                 self.summary.first_page_only.append(found.path)
             if self.prelabels:
                 found = self.prelabels.add(found)
-            copy, *crops = self._save(pictures) or [None]
-            self._record(found, found.path, copy, crops)
+            saved = self._save(pictures)
+            self._record(found, found.path, saved[0] if saved else None, saved[1:])
             self.summary.images += 1
 
     def videos(self, paths: list[Path]) -> None:
@@ -112,7 +112,7 @@ class PredictJob:
     def _save(self, pictures: list[Picture]) -> list[Path]:
         return [self.folder.save(picture) for picture in pictures] if self.folder else []
 
-    def _record(self, found: Prediction, path: Path, copy: Path | None, crops: list[Any], **more: int) -> None:
+    def _record(self, found: Prediction, path: Path, copy: Path | None, crops: list[Path], **more: int) -> None:
         record = {"file": str(path), **more, **({"drawn": str(copy)} if copy else {}), **found.to_json()}
         for detection, crop in zip(record["detections"], crops, strict=False):
             detection["crop"] = str(crop)

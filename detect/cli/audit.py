@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--out", type=user_path, metavar="FOLDER", help="for the page and table (default: runs/audit)")
     parser.add_argument("--json", type=user_path, metavar="FILE", help="for the suspects; alone, there is no page")
+    parser.add_argument("--no-folds", action="store_true", help="train no models to judge the training images")
     add_runtime_argument(parser)
 
 
@@ -24,7 +25,8 @@ def run(args: argparse.Namespace) -> None:
     from detect.config import parse_overrides
     from detect.utils.terminal import console
 
-    done = audit(args.checkpoint, parse_overrides(args.overrides), out=args.out, json=args.json, runtime=args.runtime)
+    overrides, folds = parse_overrides(args.overrides), not args.no_folds
+    done = audit(args.checkpoint, overrides, out=args.out, json=args.json, folds=folds, runtime=args.runtime)
     for note in done.notes:
         console.print(note, style="yellow")
     likely = Counter(each["kind"] for each in done.suspects if each["score"] >= _LIKELY)

@@ -16,11 +16,11 @@ from detect.structures.table import AnnotationTable
 
 ERROR_RATE = 0.02  # of each kind, as a share of the labels, before any evidence
 LEAST_CHANCE = 0.01
-DUPLICATE_IOU = 0.7  # Two labels that overlap more than this begin to look like one object.
+DUPLICATE_IOU = 0.8  # Two labels that overlap more than this begin to look like one object.
 _LEAST_IOU = 0.1  # under which a detection says nothing about a label
-_SAME_OBJECT_IOU = 0.5
-_LOOSE_IOUS = 0.45, 0.2  # the mean and the spread of a loose label's IoU with its object
-_UNDETECTED = 0.03  # the weight of "the model did not see it", as an explanation of a label
+_SAME_OBJECT_IOU = 0.35
+_LOOSE_SPREADS = 0.25, 0.2  # how far a loose label's centre and size are off, as shares of its object's size
+_UNDETECTED = 0.002  # the weight of "the model did not see it", as an explanation of a label
 _ROUNDS = 10
 
 
@@ -73,10 +73,12 @@ def find_suspects(truth: AnnotationTable, found: Detections, known: np.ndarray |
     is_same = found.labels[pairs.detections] == truth.labels[pairs.rows]
     is_judged = ~truth.crowd[pairs.rows] & (True if known is None else known[truth.labels[pairs.rows]])
 
-    tight = _density_if_right(found, pairs, is_same & (outcomes[pairs.detections] == HIT))
+    gaps = _edge_gaps(found.boxes[pairs.detections], truth.boxes[pairs.rows])
+    is_hit = is_same & (outcomes[pairs.detections] == HIT) & (pairs.ious >= _SAME_OBJECT_IOU)
+    tight = _density_if_right(gaps, found.select(pairs.detections), is_hit)
     explanations = {
         "right": np.where(is_same | ~is_judged, tight, 0),
-        "loose": ERROR_RATE * _normal(pairs.ious, *_LOOSE_IOUS) * (is_same & is_judged),
+        "loose": ERROR_RATE * _density_if_loose(gaps) * (is_same & is_judged),
         "wrong_class": ERROR_RATE / max(1, len(truth.classes) - 1) * tight * (~is_same & is_judged),
     }
     total = sum(explanations.values())
@@ -95,6 +97,27 @@ def find_suspects(truth: AnnotationTable, found: Detections, known: np.ndarray |
         other = found.select(pairs.detections[best])
         parts.append(Suspects.of_labels(kind, truth, pairs.rows[best], chances[best], other.boxes, other.labels))
     return Suspects.ranked([*parts, _duplicates(truth)])
+
+
+def distinct(suspects: Suspects, truth: AnnotationTable) -> Suspects:
+    """Ranked suspects, of one model or of several, with only the likeliest for each label or unlabelled object."""
+    is_first = np.zeros(len(suspects), bool)
+    is_first[np.unique(suspects.rows, return_index=True)[1]] = True
+    by_image = np.argsort(suspects.images, kind="stable")
+    cuts = np.searchsorted(suspects.images[by_image], np.arange(1, len(truth)))
+    boxes, labels = (np.split(each[by_image], cuts) for each in (suspects.other_boxes, suspects.other_labels))
+    objects = AnnotationTable.from_boxes(truth.classes, truth.sizes, boxes, labels)
+    is_new_object = np.ones(len(suspects), bool)
+    is_new_object[by_image[_overlapping_rows(objects, _SAME_OBJECT_IOU).detections]] = False
+    keep = np.where(suspects.rows >= 0, is_first, is_new_object)
+    return Suspects(**{name: column[keep] for name, column in vars(suspects).items()})
+
+
+def _overlapping_rows(table: AnnotationTable, least_iou: float) -> _Pairs:
+    """Each row, with each earlier one that it overlaps."""
+    rows = Detections(table.owners(), table.boxes, np.ones(len(table.boxes)), table.labels)
+    pairs = _pairs(table, rows, least_iou)
+    return _Pairs(*(column[pairs.detections > pairs.rows] for column in pairs))
 
 
 def _pairs(truth: AnnotationTable, found: Detections, least_iou: float = _LEAST_IOU) -> _Pairs:
@@ -120,17 +143,27 @@ def _odds_of_an_object(found: Detections, outcomes: np.ndarray) -> np.ndarray:
     return np.exp((features @ weights).clip(-20, 20))
 
 
-def _density_if_right(found: Detections, pairs: _Pairs, is_hit: np.ndarray) -> np.ndarray:
-    """[P] how usual each pair's IoU is for a good label. Sure and large detections are held to a closer fit."""
+def _edge_gaps(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """[P, 4] how far each edge is from the other box's, as a share of the two boxes' mean size."""
+    sizes = (boxes[:, 2:] - boxes[:, :2] + others[:, 2:] - others[:, :2]).clip(min=1) / 2
+    return (others - boxes).astype(np.float64) / np.tile(sizes, 2)
+
+
+def _density_if_right(gaps: np.ndarray, found: Detections, is_hit: np.ndarray) -> np.ndarray:
+    """[P] how usual each pair's [P, 4] gaps are for a good label. Sure and large detections must fit closer."""
     sides = (found.boxes[:, 2:] - found.boxes[:, :2]).min(axis=1).clip(min=1)
-    features = np.column_stack([np.ones(len(found)), _logit(found.scores), np.log(sides / 64)])[pairs.detections]
-    misfits = np.log(1.02 - pairs.ious)
-    inputs = features[is_hit & (pairs.ious >= _SAME_OBJECT_IOU)]
-    outputs = misfits[is_hit & (pairs.ious >= _SAME_OBJECT_IOU)]
-    prior = np.array([np.log(0.2), 0, 0])
-    weights = prior + np.linalg.solve(inputs.T @ inputs + np.eye(3), inputs.T @ (outputs - inputs @ prior))
-    spread = np.sqrt((((outputs - inputs @ weights) ** 2).sum() + 1) / (len(outputs) + 4))
-    return _normal(misfits, features @ weights, spread) / np.exp(misfits)
+    features = np.column_stack([np.ones(len(found)), _logit(found.scores), np.log(sides / 64)])
+    inputs, misfits = features[is_hit], np.log(np.abs(gaps[is_hit]).mean(axis=1) + 0.005)
+    prior = np.array([np.log(0.05), 0, 0])
+    weights = prior + np.linalg.solve(inputs.T @ inputs + np.eye(3), inputs.T @ (misfits - inputs @ prior))
+    spreads = np.exp(features @ weights)[:, None]
+    # Student's t with two degrees of freedom has long tails, since a model is often well off on just one edge.
+    return ((2 + (gaps / spreads) ** 2) ** -1.5 / spreads).prod(axis=1)
+
+
+def _density_if_loose(gaps: np.ndarray) -> np.ndarray:
+    moves, growths = (gaps[:, 2:] + gaps[:, :2]) / 2, gaps[:, 2:] - gaps[:, :2]
+    return (_normal(moves, 0, _LOOSE_SPREADS[0]) * _normal(growths, 0, _LOOSE_SPREADS[1])).prod(axis=1)
 
 
 def _associate(pairs: _Pairs, weights: np.ndarray, alone: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -149,16 +182,15 @@ def _associate(pairs: _Pairs, weights: np.ndarray, alone: np.ndarray) -> tuple[n
 
 
 def _duplicates(truth: AnnotationTable) -> Suspects:
-    """The later of two labels that nearly coincide. Some classes always do, as a rider and a bicycle may."""
-    labels = Detections(truth.owners(), truth.boxes, np.ones(len(truth.boxes)), truth.labels)
-    later, earlier, ious = _pairs(truth, labels, DUPLICATE_IOU)
-    counts = (later > earlier) & ~truth.crowd[later] & ~truth.crowd[earlier]
+    """The later of two labels that nearly coincide. Two classes may do so rightly, as a person and a coat."""
+    later, earlier, ious = _overlapping_rows(truth, DUPLICATE_IOU)
+    counts = ~truth.crowd[later] & ~truth.crowd[earlier]
     later, earlier, ious = later[counts], earlier[counts], ious[counts]
     chances = ((ious - DUPLICATE_IOU) / (1 - DUPLICATE_IOU)).clip(max=1)
     chances /= np.where(truth.labels[later] == truth.labels[earlier], 1, 2)
     best = _best_for_each_row(later, chances)
-    other = labels.select(earlier[best])
-    return Suspects.of_labels("duplicate", truth, later[best], chances[best], other.boxes, other.labels)
+    other = earlier[best]
+    return Suspects.of_labels("duplicate", truth, later[best], chances[best], truth.boxes[other], truth.labels[other])
 
 
 def _best_for_each_row(rows: np.ndarray, chances: np.ndarray) -> np.ndarray:

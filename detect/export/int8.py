@@ -94,7 +94,8 @@ class _Quantiser:
 
 def _with_followers(network: onnx.ModelProto, layers: list[str]) -> list[str]:
     """The nodes of `layers`, and the activations and sums of only their results, which need not go back to float."""
-    chosen, in_int8 = [], set()
+    chosen: list[str] = []
+    in_int8: set[str] = set()
     for node in network.graph.node:
         inputs: Any = node.input if node.op_type == "Add" else node.input[:1]
         is_layer = node.op_type in _LAYERS and node.input[1] in layers

@@ -86,7 +86,7 @@ def write_video(path: Path, frames: Iterable[np.ndarray], rate: float) -> None:
                 if not number:
                     codec.height, codec.width = even.shape[:2]
                     codec.thread_type = "FRAME"  # so that encoding goes on while the next frames are searched
-                planes = cv2.cvtColor(even, cv2.COLOR_RGB2YUV_I420)
+                planes: Any = cv2.cvtColor(even, cv2.COLOR_RGB2YUV_I420)
                 file.mux(stream.encode(av.VideoFrame.from_numpy_buffer(planes, "yuv420p")))
             file.mux(stream.encode())
     except av.FFmpegError as error:

@@ -82,8 +82,8 @@ class TimmBackbone(Backbone):
         weights: Path | None = None,
         key: str = _WEIGHTS_KEY,
     ) -> None:
-        is_fixed = timm.is_model(name) and getattr(timm.get_pretrained_cfg(name.split(".")[0]), "fixed_input_size", 0)
-        options: dict[str, Any] = {"img_size": size[::-1]} if is_fixed else {}
+        stated = timm.get_pretrained_cfg(name.partition(".")[0])
+        options: dict[str, Any] = {"img_size": size[::-1]} if stated and stated.fixed_input_size else {}
         body = create_timm_model(name, pretrained, weights, key, features_only=True, **options)
         super().__init__(body, body.pretrained_cfg["mean"], body.pretrained_cfg["std"])
         for path, layer in list(body.named_modules()):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import detect
 from detect.cli import main
 from tests.data.writers import SPLITS, dataset, write
 from tests.inference.checkpoints import lively_checkpoint
@@ -48,3 +49,18 @@ def test_other_data_is_refused(audit, capsys):
     shutil.rmtree("photos")
     dataset(Path("photos"), "voc", {"train": {"a": [("fox", 1, 1, 30, 30)]}})
     assert audit() == 2 and "none of the model's classes" in capsys.readouterr().err
+
+
+def test_training_images_are_also_judged_by_models_that_never_saw_them(tiny, tmp_path, monkeypatch, capsys):
+    checkpoint, runs = str(detect.train(None, tiny | {"output": tmp_path / "run"}).checkpoint), []
+
+    def train(**arguments):
+        runs.append({path.name for path, _, _ in arguments["train_data"]})
+        return real_train(**arguments)
+
+    real_train = detect.train
+    monkeypatch.setattr("detect.api.train.train", train)
+    words = ["audit", "--checkpoint", checkpoint, "--json", str(tmp_path / "found.json")]
+    assert main(words) == 0 and "partly learnt" not in capsys.readouterr().out
+    assert [len(run) for run in runs] == [22, 22] and all(name.startswith("val") for name in runs[0] & runs[1])
+    assert main([*words, "--no-folds"]) == 0 and "errors in 22 images" in capsys.readouterr().out and len(runs) == 2

@@ -5,7 +5,7 @@ import pytest
 
 from detect.evaluation import Detections
 from detect.evaluation.alike_names import alike_names
-from detect.evaluation.suspects import find_suspects
+from detect.evaluation.suspects import Suspects, distinct, find_suspects
 from detect.structures.table import AnnotationTable
 
 BOXES = np.array([[0, 0, 50, 50], [100, 0, 150, 60], [0, 100, 70, 150]], float)
@@ -65,3 +65,11 @@ def test_alike_names():
         truth.classes[labels[row]]: truth.classes[at] for row, at in zip(found.rows, found.other_labels, strict=True)
     }
     assert pairs == {"helmte": "helmet", "Hard-hats": "hard hat"}
+
+
+def test_two_models_name_each_error_once():
+    truth = table([BOXES] * 40, [[0, 1, 2]] * 40)
+    flawed = table([BOXES[:2], *[BOXES] * 39], [[1, 1], *[[0, 1, 2]] * 39])
+    both = Suspects.ranked([find_suspects(flawed, good_model(truth, seed)) for seed in (0, 1)])
+    once = distinct(both, flawed)
+    assert len(both) == 4 and sorted(once.kinds) == ["missing", "wrong_class"]

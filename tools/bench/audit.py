@@ -10,6 +10,7 @@ It needs `pip install cleanlab`.
 
 import argparse
 import sys
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,15 +20,16 @@ import torch
 from torchvision.ops import box_iou
 
 import detect
-from detect.api.audit import detections_for_audit
+from detect.api.audit import detections_for_audit, held_out_detections
 from detect.cli import add_config_arguments, exit_status
 from detect.config import load_config, parse_overrides
 from detect.data.dataset import load_dataset
 from detect.data.writing import write_dataset
 from detect.evaluation import Detections
-from detect.evaluation.suspects import find_suspects
+from detect.evaluation.suspects import Suspects, distinct, find_suspects
 from detect.structures.table import AnnotationTable
 from detect.utils.files import folder_written_aside
+from detect.utils.overwriting import CONFIG
 
 SHARE = 0.05
 SHIFTS = 0.25, 0.5  # of a box's own size, which leaves an IoU of about 0.3 to 0.6
@@ -70,8 +72,8 @@ def found_errors(planted: Planted, images: np.ndarray, boxes: np.ndarray) -> np.
     return found
 
 
-def objectlab(truth: AnnotationTable, found: Detections, threshold: float) -> tuple[np.ndarray, np.ndarray]:
-    """The images and boxes of cleanlab's suspects, the likeliest first."""
+def objectlab(truth: AnnotationTable, found: Detections) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each of PEER_THRESHOLDS, the images and boxes of cleanlab's suspects, the likeliest first."""
     from cleanlab.object_detection import rank
 
     found = found.select(np.lexsort((found.labels, found.images)))
@@ -80,13 +82,15 @@ def objectlab(truth: AnnotationTable, found: Detections, threshold: float) -> tu
     for index in range(len(truth)):
         labels.append({"bboxes": truth.boxes[truth.rows(index)], "labels": truth.labels[truth.rows(index)]})
         own = found.images == index
-        predictions.append([rows[own & (found.labels == label)] for label in range(len(truth.classes))])
+        predictions.append([rows[own][found.labels[own] == label] for label in range(len(truth.classes))])
     inputs = {"auxiliary_inputs": rank._get_valid_inputs_for_compute_scores(rank.ALPHA, labels, predictions)}
-    overlooked = rank.compute_overlooked_box_scores(**inputs, high_probability_threshold=threshold)
-    loose = rank.compute_badloc_box_scores(**inputs, low_probability_threshold=min(threshold, 0.5))
-    swapped = rank.compute_swap_box_scores(**inputs, high_probability_threshold=threshold)
-    order = np.argsort(np.concatenate([*overlooked, np.fmin(np.concatenate(loose), np.concatenate(swapped))]))
-    return np.concatenate([found.images, truth.owners()])[order], np.concatenate([found.boxes, truth.boxes])[order]
+    images, boxes = np.concatenate([found.images, truth.owners()]), np.concatenate([found.boxes, truth.boxes])
+    for threshold in PEER_THRESHOLDS:
+        overlooked = rank.compute_overlooked_box_scores(**inputs, high_probability_threshold=threshold)
+        loose = rank.compute_badloc_box_scores(**inputs, low_probability_threshold=min(threshold, 0.5))
+        swapped = rank.compute_swap_box_scores(**inputs, high_probability_threshold=threshold)
+        order = np.argsort(np.concatenate([*overlooked, np.fmin(np.concatenate(loose), np.concatenate(swapped))]))
+        yield images[order], boxes[order]
 
 
 def train_on(splits: dict[Any, AnnotationTable], out: Path, cfg: str | None, overrides: dict[str, Any]) -> Path:
@@ -110,12 +114,21 @@ def run(args: argparse.Namespace) -> None:
 
     print(f"| Split | Planted | Found | {' | '.join(KINDS)} | ObjectLab | at its best threshold |")
     for name, (truth, planted) in splits.items():
-        found = detections_for_audit(detector, truth)
-        suspects = find_suspects(truth, found)
-        ours = found_errors(planted, suspects.images, suspects.boxes)
-        peer = [found_errors(planted, *objectlab(truth, found, each)).mean() for each in PEER_THRESHOLDS]
-        shares = [ours.mean(), *(ours[planted.kinds == kind].mean() for kind in range(len(KINDS))), peer[-1], max(peer)]
-        print(f"| {name} | {len(ours)} | {' | '.join(f'{share:.0%}' for share in shares)} |", flush=True)
+        models = [detections_for_audit(detector, truth)]
+        print_row(name, truth, planted, models)
+        if name == "train":
+            config = load_config(args.out / "run" / CONFIG)
+            models.append(held_out_detections(config, truth, np.arange(len(truth))))
+            print_row("train, with folds", truth, planted, models)
+
+
+def print_row(name: str, truth: AnnotationTable, planted: Planted, models: list[Detections]) -> None:
+    """ObjectLab takes one model's detections, so it gets the best of them."""
+    suspects = distinct(Suspects.ranked([find_suspects(truth, found) for found in models]), truth)
+    ours = found_errors(planted, suspects.images, suspects.boxes)
+    peer = np.max([[found_errors(planted, *each).mean() for each in objectlab(truth, found)] for found in models], 0)
+    shares = [ours.mean(), *(ours[planted.kinds == kind].mean() for kind in range(len(KINDS))), peer[-1], max(peer)]
+    print(f"| {name} | {len(ours)} | {' | '.join(f'{share:.0%}' for share in shares)} |", flush=True)
 
 
 def main() -> int:

@@ -34,7 +34,7 @@ def write(folder: Path, splits: dict[str | None, AnnotationTable]) -> dict[str, 
     return {
         "crowds, written as difficult objects": sum(int(table.crowd.sum()) for table in tables),
         "boxes under one pixel across, which come out wider": int((sides.min(axis=1) < 1).sum()),
-        "classes with no box, left out": int((sum(table.class_counts() for table in tables) == 0).sum()),  # type: ignore[attr-defined]
+        "classes with no box, left out": int(np.all([table.class_counts() == 0 for table in tables], axis=0).sum()),
     }
 
 
