@@ -16,6 +16,8 @@ from detect.utils.text import class_key, first_few
 from detect.weights import STARTER, STARTER_FILE
 
 _ARCHITECTURE = {"backbone", "neck", "head", "channels", "tower_depth", "norm", "box_coding"}
+# A higher rate forgets more of the old classes, and a lower one learns much less of the new.
+_KEEPING_RATES = {"train.optimizer": "muon", "train.lr": 2e-3, "train.backbone_lr_scale": 0.1}
 
 
 def inherited_from(init: Checkpoint, name: str, keeps_classes: bool) -> ValueLayer:
@@ -25,7 +27,7 @@ def inherited_from(init: Checkpoint, name: str, keeps_classes: bool) -> ValueLay
     sizes = source.data.model_dump(include={"image_size", "resize"})
     as_learnt = {"data": sizes, "augment.crop": source.augment.crop, "loss.classification": source.loss.classification}
     return name, {
-        **(as_learnt if keeps_classes else {}),
+        **(as_learnt | _KEEPING_RATES if keeps_classes else {}),
         "matcher.kind": source.matcher.kind,
         "model": source.model.model_dump(include=_ARCHITECTURE),
         "anchors": source.anchors.model_dump(exclude=set() if keeps_classes else {"fit"}),

@@ -1,6 +1,5 @@
 """Keeping old classes without their images, by distillation (Shmelkov et al., 2017)."""
 
-import os
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -9,7 +8,7 @@ from torch import Tensor, nn
 from detect.modeling.criterion import Targets
 from detect.modeling.network import Network
 
-KEEP_WEIGHT = float(os.environ.get("KW", 10))
+KEEP_WEIGHT = 10.0
 
 
 class Teacher(nn.Module):

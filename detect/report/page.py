@@ -17,7 +17,7 @@ from detect.utils.files import write_atomic
 from detect.utils.overwriting import REPORT_PAGE, guard_output
 
 MOST_PR_CURVES = 100
-_TITLES = {"class_loss": "Classification loss", "box_loss": "Box loss"}
+_TITLES = {"class_loss": "Classification loss", "box_loss": "Box loss", "dfl_loss": "Edge distribution loss"}
 
 
 def write_report(folders: Sequence[Path], out: Path) -> None:

@@ -39,9 +39,9 @@ def run(args: argparse.Namespace) -> None:
     new = train(args.out / "new", None, {"data.root": photos, "model.init": old.checkpoint, "model.keep_classes": True})
 
     scored_on = {"data.root": keys.root, "data.val": keys.val, "eval.metric": old.results["metric"]}
-    after = detect.evaluate(new.checkpoint, scored_on).per_class
-    kept = np.mean([after[name] or 0 for name in old_classes])
-    print(f"The old classes: {100 * old.map:.1f} mAP before, and {100 * kept:.1f} after.")
+    before, after = (detect.evaluate(each.checkpoint, scored_on).per_class for each in (old, new))
+    old_maps = [100 * np.mean([scores[name] or 0 for name in old_classes]) for scores in (before, after)]
+    print("The old classes: {:.1f} mAP before, and {:.1f} after.".format(*old_maps))
     print(f"{args.name}: {100 * (after[args.name] or 0):.1f} AP.")
 
 

@@ -37,5 +37,6 @@ def voc_fast(trial: Trial) -> None:
         return [(each.boxes, each.scores, each.labels) for each in detector.predict(paths, config.eval.score_threshold)]
 
     trial.models.append((minutes, predict))
-    trial.lr, trial.weights = config.train.lr, sum(weight.numel() for weight in detector.model.network.parameters())
+    trial.lr = config.train.lr
+    trial.weights = sum(weight.numel() for weight in detector.model.network.parameters())  # type: ignore[attr-defined]
     trial.images = json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])["step"] * config.train.batch_size
