@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/python tools/train.py --cfg demo.yaml
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for the tests that import onnxruntime themselves
+if "PYTEST_XDIST_WORKER" in os.environ:  # Threads of tests that run side by side would wait for each other.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture(scope="session")
@@ -43,6 +45,17 @@ def tiny(shapes):
         "train.lr": 0.005,
         "eval.batch_size": 4,
     }
+
+
+@pytest.fixture
+def two_threads(monkeypatch):
+    import torch
+
+    before = torch.get_num_threads()
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
 
 
 @pytest.fixture(params=["cpu", "cuda"])

@@ -61,6 +61,8 @@ _RULES = (
         lambda config: config.model.starts_trained,
         "model.pretrained=true",
     ),
+    _Rule(("train.layer_decay",), lambda config: config.train.vit_blocks > 0, "train.vit_blocks of 1 or more"),
+    _Rule(("data.val_share",), lambda config: not config.data.val, "no data.val"),
     _Rule(("train.epochs",), lambda config: config.train.minutes is None, "train.minutes=null"),
     _Rule(("train.decay_at",), lambda config: config.train.schedule == "step", "train.schedule=step"),
     _Rule(("train.start_scale",), lambda config: not config.train.patience, "train.patience=null"),

@@ -112,7 +112,7 @@ class Trainer:
             totals.waiting += time.perf_counter() - started
             rate = rate_factor(settings, state.step, self.progress)
             self._seed_step()
-            result = self.step(parts, rate, after_backward=feed.load_ahead)
+            result = self.step(parts, rate, feed.load_ahead)
             self._check_step(parts, result)
             seconds, signal_number = self._agree(time.perf_counter() - started, stop.number)
             state.add_step(None if result.non_finite else result.losses, seconds, settings.lr * rate)

@@ -16,6 +16,7 @@ import pytest
 import torch
 
 import detect
+from detect.engine.replicas import Replicas
 from detect.engine.step import TrainStep
 from detect.errors import DetectError
 from detect.runs.checkpoint import Checkpoint
@@ -172,6 +173,15 @@ def test_a_run_on_crops_resumes_exactly_and_scores_as_eval_does(keys, tmp_path, 
     interrupt(monkeypatch, {**keys, "output": tmp_path / "run"}, after=15)
     assert_same_run(detect.resume(tmp_path / "run").output, alone.output)
     assert detect.evaluate(alone.output / "last.pt").map == pytest.approx(alone.map, abs=1e-6) and alone.map > 0.05
+
+
+def test_a_run_of_two_replicas_resumes_exactly(keys, tmp_path, monkeypatch, two_threads):
+    keys, counts, share = {**keys, "train.freeze_norm": True, "train.lr": 1e-3}, set(), Replicas.map
+    monkeypatch.setattr(Replicas, "map", lambda self, *args: (counts.add(len(self)), share(self, *args))[1])
+    alone = detect.train(None, {**keys, "output": tmp_path / "alone"})
+    interrupt(monkeypatch, {**keys, "output": tmp_path / "run"}, after=15)
+    assert_same_run(detect.resume(tmp_path / "run").output, alone.output)
+    assert counts == {2}
 
 
 def test_killed_before_the_first_save_or_after_the_last(alone, tmp_path):

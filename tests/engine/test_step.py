@@ -56,14 +56,6 @@ def test_accumulation_gives_the_plain_gradient(tiny, device):
             assert_same(gradients(make_step(keys, device=device), [[0, 1], [2], [3, 4]]), plain)
 
 
-@pytest.fixture
-def two_threads():
-    before = torch.get_num_threads()
-    torch.set_num_threads(2)
-    yield
-    torch.set_num_threads(before)
-
-
 @pytest.mark.usefixtures("two_threads")
 def test_replicas_give_the_plain_gradient_and_follow_the_weights(tiny):
     for keys in frozen_keys(tiny):
