@@ -80,7 +80,9 @@ def audit(
     if len(seen := trained_on(record, truth, survey)):
         try:
             if not folds or is_onnx(checkpoint):
-                raise DetectError("They take a checkpoint, and no --no-folds.")
+                raise DetectError(
+                    "Audit with the checkpoint instead." if folds else "Leave out --no-folds to train them."
+                )
             parts.append(find_suspects(truth, held_out_detections(config, truth, seen)))
         except DetectError as error:
             notes.append(

@@ -24,7 +24,8 @@ class ClassChoice:
 
     def __call__(self, table: AnnotationTable) -> AnnotationTable:
         self._written.update(table.classes)
-        table = replace(table, classes=tuple(self._renamed(table.classes)))
+        classes, listed = (tuple(self._renamed(names)) for names in (table.classes, table.listed_classes))
+        table = replace(table, classes=classes, listed_classes=listed)
         if not self.classes:
             return table
         wanted = set(map(class_key, self.classes))

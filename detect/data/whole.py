@@ -28,7 +28,7 @@ def read_whole(
         raise DetectError(f"There are no labelled images in {root}. `detect check` says what was read.")
     last = list(tables.values())[-1]  # The test split may have more classes than the others.
     # A model that was trained on a YOLO data set knows its classes by their numbers.
-    classes = extended([name for name in last.listed_classes if name in last.classes], last.classes)
+    classes = extended([name for name in dict.fromkeys(last.listed_classes) if name in last.classes], last.classes)
     splits = {
         None if list(tables) == ["train"] else name: with_classes(table, classes) for name, table in tables.items()
     }

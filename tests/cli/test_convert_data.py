@@ -93,3 +93,10 @@ def test_nothing_is_replaced_or_mixed(tmp_path, out):
     before = sorted(tmp_path.rglob("*"))
     assert convert(tmp_path / "in", "yolo", tmp_path / out) == 2
     assert sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize(("rename", "names"), [("dog=zebra", "zebra\ncat\n"), ("dog=cat", "cat\n")])
+def test_renamed_yolo_classes_keep_their_numbers(tmp_path, rename, names):
+    root, out = dataset(tmp_path / "in", "yolo", SPLITS), tmp_path / "out"
+    assert main(["convert", f"data.root={root}", f"data.rename.{rename}", "--to", "yolo", "--out", str(out)]) == 0
+    assert (out / "classes.txt").read_text() == names
