@@ -4,6 +4,7 @@ import numpy as np
 
 from detect.build import build_network, build_scheme
 from detect.config import Config, ValueLayer, load_config
+from detect.data.classes import extended
 from detect.data.dataset import Dataset
 from detect.data.split_record import SplitRecord
 from detect.errors import DetectError
@@ -12,7 +13,7 @@ from detect.modeling.transfer import transfer_weights
 from detect.runs.checkpoint import Checkpoint
 from detect.user_parts import UserParts
 from detect.utils.terminal import console
-from detect.utils.text import class_key, first_few
+from detect.utils.text import first_few
 from detect.weights import STARTER, STARTER_FILE
 
 _ARCHITECTURE = {"backbone", "neck", "head", "channels", "tower_depth", "norm", "box_coding"}
@@ -89,7 +90,7 @@ def starting_network(
     if path:
         count = f"{len(kept)} of {len(classes)}"
         console.print(f"Starting from {path}, with its architecture. {count} classes keep their weights.")
-        if dropped := [name for name in init.classes if class_key(name) not in map(class_key, classes)]:
+        if dropped := extended(classes, init.classes)[len(classes) :]:
             console.print(
                 f"The new model will not find {first_few(dropped)}, which the data does not label. "
                 "To keep them, set model.keep_classes=true.",

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from detect.modeling.criterion import Targets
 from detect.modeling.network import Network
@@ -11,10 +11,10 @@ from detect.modeling.network import Network
 KEEP_WEIGHT = 10.0
 
 
-class Teacher(nn.Module):
+class Teacher:
     """A frozen network that holds a learning one to its own logits for the `kept` classes.
 
-    Even a photo with no sheep in it shows how sheep-like the old model finds each thing, and that is enough to keep
+    Even a photo with no sheep in it shows how sheep-like the old model finds each thing, and that keeps most of
     what it knows of sheep.
 
     Args:
@@ -24,8 +24,7 @@ class Teacher(nn.Module):
     """
 
     def __init__(self, network: Network, outputs: Sequence[str | None], kept: Sequence[str]) -> None:
-        super().__init__()
-        self.network, self.kept = network.eval().requires_grad_(False), list(kept)
+        self.network = network.eval().requires_grad_(False)
         self._old_columns = [network.scheme.outputs.index(name) for name in kept]
         self._new_columns = [outputs.index(name) for name in kept]
 
