@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from detect.api.starter import plan_start
 from detect.config import Config, Overrides
 from detect.config.anchor_fit import better_anchors, object_shapes, reach
 from detect.config.load import config_layers, keys_set_by_user, merge_layers
@@ -60,7 +61,7 @@ def check(
     data, notes = config.data, unused_key_notes(config, keys_set_by_user(layers))
     dataset = load_dataset(data.folder, seed=config.seed, **data.dataset_options)
     config = config.replace("data", pixel_range=dataset.pixel_range)
-    config, plan = make_plan(config, dataset.trainable, len(dataset.val))
+    config, plan = plan_start(make_plan(config, dataset.trainable, len(dataset.val)), dataset)
     data, tables = config.data, dataset.used()
     objects = object_shapes(tables["train"], Resize(**config.data.resize_options).content)
     sides = (tables["train"].boxes[:, 2:] - tables["train"].boxes[:, :2]).T

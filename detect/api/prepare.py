@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from detect import losses
-from detect.api.starting_weights import inherited_from, settle_starter
+from detect.api.starter import plan_start
+from detect.api.starting_weights import inherited_from
 from detect.build import build_network, build_resize
 from detect.config import Config, Overrides, dotted_keys
 from detect.config.anchor_fit import better_anchors, object_shapes, reach
@@ -82,10 +83,11 @@ def resolve(config: Config, data: Dataset, parts: UserParts = UserParts()) -> Co
     config = config.replace("eval", max_detections=most_objects)
     if "top_k" not in config.eval.model_fields_set:
         config = config.replace("eval", top_k=max(config.eval.top_k, _CANDIDATES_AN_OBJECT * most_objects))
-    config, reasons = make_plan(config, data.trainable, len(data.val), _takes_any_size(config, data.classes, parts))
+    plan = make_plan(config, data.trainable, len(data.val), _takes_any_size(config, data.classes, parts))
+    config, reasons = plan_start(plan, data)
     for reason in reasons:
         console.print(f"Plan: {reason}")
-    return settle_starter(_settle_anchors(config, data.trainable), data, parts)
+    return _settle_anchors(config, data.trainable)
 
 
 def _takes_any_size(config: Config, classes: tuple[str, ...], parts: UserParts) -> bool:

@@ -1,12 +1,9 @@
 """The weights that a new run starts from: the user's checkpoint, the package's starter, or a backbone's own."""
 
-import numpy as np
-
+from detect.api.starter import ARCHITECTURE
 from detect.build import build_network, build_scheme
 from detect.config import Config, ValueLayer, load_config
 from detect.data.classes import extended
-from detect.data.dataset import Dataset
-from detect.data.split_record import SplitRecord
 from detect.errors import DetectError
 from detect.modeling.network import Network
 from detect.modeling.transfer import transfer_weights
@@ -14,9 +11,8 @@ from detect.runs.checkpoint import Checkpoint
 from detect.user_parts import UserParts
 from detect.utils.terminal import console
 from detect.utils.text import first_few
-from detect.weights import STARTER, STARTER_FILE
+from detect.weights import STARTER_FILE
 
-_ARCHITECTURE = {"backbone", "neck", "head", "channels", "tower_depth", "norm", "box_coding"}
 # A higher rate forgets more of the old classes, and a lower one learns much less of the new.
 _KEEPING_RATES = {"train.optimizer": "muon", "train.lr": 2e-3, "train.backbone_lr_scale": 0.1}
 
@@ -30,44 +26,9 @@ def inherited_from(init: Checkpoint, name: str, keeps_classes: bool) -> ValueLay
     return name, {
         **(as_learnt | _KEEPING_RATES if keeps_classes else {}),
         "matcher.kind": source.matcher.kind,
-        "model": source.model.model_dump(include=_ARCHITECTURE),
+        "model": source.model.model_dump(include=ARCHITECTURE),
         "anchors": source.anchors.model_dump(exclude=set() if keeps_classes else {"fit"}),
     }
-
-
-def settle_starter(config: Config, data: Dataset, parts: UserParts) -> Config:
-    """Turn model.init=starter into null, and say why, where the starter does not fit or would flatter the score."""
-    if config.model.init != STARTER:
-        return config
-    if not config.model.pretrained:
-        return config.replace("model", init=None)
-    why_not = _why_it_does_not_fit(config, parts) or _why_it_would_flatter(Checkpoint.load(STARTER_FILE), data)
-    if why_not is None:
-        return config
-    console.print(f"Plan: Only the backbone starts trained. The starter is not used, since {why_not}.")
-    return config.replace("model", init=None)
-
-
-def _why_it_does_not_fit(config: Config, parts: UserParts) -> str | None:
-    if parts.backbone is not None or config.model.backbone_weights:
-        return "the backbone's weights are your own"
-    default = Config()
-    for key in sorted(_ARCHITECTURE):
-        if getattr(config.model, key) != getattr(default.model, key):
-            return f"it has another model.{key}"
-    if (config.anchors.kind, len(config.anchors.sizes)) != (default.anchors.kind, len(default.anchors.sizes)):
-        return "it has other anchors"
-    return None
-
-
-def _why_it_would_flatter(starter: Checkpoint, data: Dataset) -> str | None:
-    seen = SplitRecord.from_stored(None, starter.image_hashes)
-    if data.record.val is not None and np.any(seen.flatters(data.record.val)):
-        return "it was trained on some of the validation images, which are Pascal VOC's"
-    # Copies of VOC under other file names, and its other years, are known by their classes.
-    if set(starter.classes) <= {name.casefold() for name in data.classes}:
-        return "it was trained on Pascal VOC, and these are VOC's classes"
-    return None
 
 
 def starting_network(
@@ -96,6 +57,4 @@ def starting_network(
                 "To keep them, set model.keep_classes=true.",
                 style="yellow",
             )
-    else:
-        console.print("Plan: Training starts from the starter, the package's own detector.")
     return network

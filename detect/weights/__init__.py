@@ -4,3 +4,4 @@ from pathlib import Path
 
 STARTER = "starter"  # its name, as model.init or in place of a checkpoint's path
 STARTER_FILE = Path(__file__).with_name("starter.pt")
+STARTER_DATA = STARTER_FILE.with_suffix(".json")  # its classes and image hashes, to be read without torch

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pytest
@@ -13,7 +14,8 @@ from detect.config.recipes import SHIPPED
 from detect.data.dataset import load_dataset
 from detect.runs.checkpoint import Checkpoint
 from detect.user_parts import UserParts
-from detect.weights import STARTER_FILE
+from detect.weights import STARTER_DATA, STARTER_FILE
+from tools import make_starter
 
 
 def settled(data, **keys):
@@ -25,6 +27,20 @@ def test_the_file_is_small_and_is_of_its_recipe_and_of_the_default_network():
     stored, recipe = load_config(stored=[("", Checkpoint.load("starter").config)]), load_config("starter.yaml")
     assert stored.model == recipe.model == Config().model.model_copy(update={"init": None})
     assert stored.train == recipe.train and stored.data.root is None
+
+
+def test_what_it_learnt_from_is_recorded_as_in_its_weights(tmp_path):
+    assert make_starter.main([str(STARTER_FILE), str(tmp_path / "again.pt")]) == 0
+    assert json.loads((tmp_path / "again.json").read_bytes()) == json.loads(STARTER_DATA.read_bytes())
+
+
+@pytest.mark.parametrize(("keys", "init"), [({}, "starter"), ({"model.channels": 32}, None)])
+def test_check_says_what_training_would(shapes, capsys, keys, init):
+    checked = detect.check(None, {"data.root": shapes, **keys}, contact_sheet=False)
+    assert checked.config.model.init == init and "starter" in checked.plan[-1]
+    capsys.readouterr()
+    settled(load_dataset(shapes), **keys)
+    assert capsys.readouterr().out.splitlines() == [f"Plan: {line}" for line in checked.plan]
 
 
 @pytest.mark.parametrize("classification", ["quality_focal", "softmax_ce"])
