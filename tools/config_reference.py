@@ -11,7 +11,7 @@ from pathlib import Path
 PROJECT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(PROJECT))  # a checkout works without being installed
 
-from detect.config.schema import choices_of, describe_keys  # noqa: E402
+from detect.config.keys import choices_of, describe_keys  # noqa: E402
 
 PAGE = PROJECT / "docs" / "config.md"
 _INTRODUCTION = """# Config reference

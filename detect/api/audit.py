@@ -8,7 +8,7 @@ import numpy as np
 
 from detect.api.evaluate import open_exported
 from detect.api.folds import held_out_models, trained_on
-from detect.config import Config, Overrides
+from detect.config import Config, Overrides, dotted_keys
 from detect.data.fingerprints import ImageSurvey
 from detect.data.problems import Findings
 from detect.data.split_record import SplitRecord
@@ -64,7 +64,9 @@ def audit(
         guard_output(json, SUSPECT_LIST)
     detector, config, record = _open(checkpoint, overrides, runtime)
     keys = config.data
-    splits, notes = read_whole(keys.folder, keys.train, keys.val, **keys.reader_options)
+    # The names that the run stored are no slip of the user's, and another folder need not have them all.
+    names_are_new = any(key.startswith(("data.rename", "data.classes")) for key in dotted_keys(overrides))
+    splits, notes = read_whole(keys.folder, keys.train, keys.val, names_are_new, **keys.reader_options)
     split_of = {path: name for name, table in splits.items() for path in table.paths.tolist()}
     truth, survey = concatenate(list(splits.values())), ImageSurvey(Findings(keys.folder))
     if errors := survey.errors(truth):

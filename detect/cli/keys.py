@@ -9,7 +9,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from detect.config.schema import describe_keys
+    from detect.config.keys import describe_keys
     from detect.utils.terminal import console
 
     for key, (default, text) in describe_keys().items():

@@ -8,9 +8,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from detect.config.keys import SECTIONS, describe_keys
 from detect.config.migration import is_stored_config
 from detect.config.recipes import SHIPPED, parse_yaml, read_recipe
-from detect.config.schema import SECTIONS, Config, describe_keys
+from detect.config.schema import Config
 from detect.errors import DetectError, suggest
 
 Overrides = Mapping[str, Any]

@@ -12,15 +12,16 @@ from detect.structures.table import AnnotationTable
 
 
 def read_whole(
-    root: Path, train: Sequence[str], val: Sequence[str], **options: Any
+    root: Path, train: Sequence[str], val: Sequence[str], checks_names: bool = True, **options: Any
 ) -> tuple[dict[str | None, AnnotationTable], list[str]]:
     """Each split under one list of classes, and a line on each kind of problem. Without splits, all is under None.
 
-    The arguments are those of `load_dataset`.
+    The arguments are those of `load_dataset`. With `checks_names`, a class that the options name must be there.
     """
     reader = open_reader(root, **options)
     read = read_splits(reader, train, val)
-    reader.class_choice.require_known()
+    if checks_names:
+        reader.class_choice.require_known()
     account_for_files(reader)
     named = {"train": read.train, "val": read.val, "test": read.test}
     tables = {name: table for name, table in named.items() if table is not None and len(table)}

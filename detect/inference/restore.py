@@ -6,7 +6,7 @@ import torch
 
 from detect.build import build_network, with_fitting_strides
 from detect.config import Config, Overrides, dotted_keys, load_config
-from detect.config.schema import describe_keys
+from detect.config.keys import describe_keys
 from detect.errors import DetectError
 from detect.modeling.kernel_bugs import move_to
 from detect.modeling.network import Network

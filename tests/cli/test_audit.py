@@ -64,3 +64,9 @@ def test_training_images_are_also_judged_by_models_that_never_saw_them(tiny, tmp
     assert main(words) == 0 and "partly learnt" not in capsys.readouterr().out
     assert [len(run) for run in runs] == [22, 22] and all(name.startswith("val") for name in runs[0] & runs[1])
     assert main([*words, "--no-folds"]) == 0 and "errors in 22 images" in capsys.readouterr().out and len(runs) == 2
+
+
+def test_a_class_that_the_run_renamed_may_be_absent_but_a_slip_is_refused(audit, capsys):
+    lively_checkpoint(Path("best.pt"), {"data.rename": {"puppy": "dog"}}, classes=["dog", "cow", "CAT"])
+    assert audit("--out", "out") == 0
+    assert audit("--out", "out", "data.rename={dgo: dog}") == 2 and "not a class here" in capsys.readouterr().err

@@ -4,9 +4,9 @@ import pytest
 import yaml
 
 from detect.config import Config, load_config, parse_overrides
+from detect.config.keys import describe_keys
 from detect.config.load import config_layers, keys_set_by_user, merge_layers
 from detect.config.recipes import SHIPPED
-from detect.config.schema import describe_keys
 from detect.config.unused_keys import unused_key_notes
 from detect.errors import DetectError
 
