@@ -16,7 +16,7 @@ class Length(NamedTuple):
 ON_WHOLE_IMAGES = Length(epochs=36, least_steps=800, most_steps=4000)
 ON_CROPS = Length(epochs=72, least_steps=3000, most_steps=6000)  # Each step then sees fewer of the objects.
 LEAST_EPOCHS = 20
-PIXELS_A_SECOND = 4.5e6  # that the default network trains on, with the two cores of docs/results.md
+PIXELS_A_SECOND = 3.5e6  # that the default network trains on, with the two cores of docs/results.md
 
 
 def plan_length(config: Config, images: int, on_crops: bool) -> tuple[Config, str]:
