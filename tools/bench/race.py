@@ -3,8 +3,9 @@
     python -m venv runs/peers && runs/peers/bin/pip install . effdet ultralytics
     runs/peers/bin/python tools/bench/race.py VOCDEVKIT --out runs/race
 
-Each peer first tries a few learning rates, and races with the one whose training loss ends lowest. The clock starts
-before a baseline's process does, and stops before scoring. Run it again with the same --out to go on.
+Each peer first searches for the learning rate at which its training loss ends lowest, and then has a run of its own for
+each budget. The clock starts before a baseline's process does, and stops before scoring. Run it again with the same
+--out to go on.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import json
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,21 +28,16 @@ class Baseline(NamedTuple):
     title: str
     start: str  # its ImageNet weights
     trainer: str  # module:function in baselines/
-    rates: tuple[float, ...] = ()  # to try; none if its recipe sets the rate
+    first_rate: float | None = None  # where its search starts; None if its recipe sets the rate
 
 
+RATES = (1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3)
 BASELINES = {
     "detect": Baseline("detect, voc_fast.yaml", "convnext_atto.d2_in1k", "ours:voc_fast"),
-    "retinanet": Baseline(
-        "torchvision RetinaNet", "resnet18.a1_in1k", "torchvision_peers:retinanet", (3e-4, 1e-3, 3e-3)
-    ),
-    "ssdlite": Baseline(
-        "torchvision SSDlite", "mobilenetv3_large_100.ra_in1k", "torchvision_peers:ssdlite", (1e-3, 3e-3, 1e-2)
-    ),
-    "effdet": Baseline(
-        "effdet EfficientDet-Lite0", "efficientnet_lite0.ra_in1k", "effdet_peer:efficientdet", (1e-3, 3e-3, 1e-2)
-    ),
-    "yolo": Baseline("Ultralytics YOLO26n", "none", "ultralytics_peer:yolo", (3e-4, 1e-3, 3e-3)),
+    "yolo": Baseline("Ultralytics YOLO26n", "convnext_atto.d2_in1k", "ultralytics_peer:yolo", 3e-3),
+    "retinanet": Baseline("torchvision RetinaNet", "resnet18.a1_in1k", "torchvision_peers:retinanet", 3e-4),
+    "ssdlite": Baseline("torchvision SSDlite", "mobilenetv3_large_100.ra_in1k", "torchvision_peers:ssdlite", 1e-2),
+    "effdet": Baseline("effdet EfficientDet-Lite0", "efficientnet_lite0.ra_in1k", "effdet_peer:efficientdet", 1e-2),
 }
 
 
@@ -63,14 +60,30 @@ def trial(args: argparse.Namespace, name: str, minutes: float, lr: float | None,
     return json.loads((folder / "trial.json").read_bytes())
 
 
+def search(loss_at: Callable[[float], float], first_rate: float) -> dict[float, float]:
+    """The loss at each rate tried. The search widens until the best rate has a worse one on either side."""
+    losses: dict[float, float] = {}
+    best = first_rate
+    while True:
+        place = RATES.index(best)
+        if place in (0, len(RATES) - 1):
+            raise SystemExit(f"The best rate, {best:g}, is at the end of those that can be tried: {losses}")
+        untried = [rate for rate in RATES[place - 1 : place + 2] if rate not in losses]
+        if not untried:
+            return dict(sorted(losses.items()))
+        losses |= {rate: loss_at(rate) for rate in untried}
+        best = min(losses, key=losses.__getitem__)
+
+
 def race(args: argparse.Namespace, name: str) -> list[dict[str, Any]]:
-    if not (rates := BASELINES[name].rates):
+    if (first_rate := BASELINES[name].first_rate) is None:
         return [trial(args, name, minutes, None, scored=True) for minutes in args.own_minutes]
     if name == "yolo" and not (args.out / "yolo_data/data.yaml").exists():
         write_data(args.root, args.out / "yolo_data")
-    losses = {lr: trial(args, name, args.search_minutes, lr, scored=False)["loss"] for lr in rates}
+    losses = search(lambda lr: trial(args, name, args.search_minutes, lr, scored=False)["loss"], first_rate)
     print(f"{name}: " + ", ".join(f"loss {loss:.3f} at {lr:g}" for lr, loss in losses.items()), flush=True)
-    return [trial(args, name, args.minutes, min(losses, key=losses.__getitem__), scored=True)]
+    best = min(losses, key=losses.__getitem__)
+    return [trial(args, name, minutes, best, scored=True) for minutes in args.minutes]
 
 
 def main(words: list[str] | None = None) -> None:
@@ -78,8 +91,8 @@ def main(words: list[str] | None = None) -> None:
     parser.add_argument("root", type=Path)
     parser.add_argument("--out", type=Path, default=Path("runs/race"))
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--minutes", type=float, default=20, help="each peer's budget")
-    parser.add_argument("--own-minutes", type=float, nargs="+", default=[2, 5], help="detect's budgets, a run each")
+    parser.add_argument("--minutes", type=float, nargs="+", default=[5, 20], help="the peers' budgets, a run each")
+    parser.add_argument("--own-minutes", type=float, nargs="+", default=[2, 5], help="detect's, likewise")
     parser.add_argument("--search-minutes", type=float, default=1, help="for each learning rate")
     parser.add_argument("--only", nargs="+", choices=BASELINES, default=list(BASELINES))
     args = parser.parse_args(words)

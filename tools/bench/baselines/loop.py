@@ -1,6 +1,5 @@
 """A training loop for the peers that install models but no trainer. They get detect's loader, precision and layout."""
 
-import copy
 import math
 from collections.abc import Callable
 from functools import partial
@@ -90,8 +89,6 @@ def train(build: Callable[[], Peer], trial: Trial) -> None:
                 optimizer.step()
             optimizer.zero_grad()
             trial.note_step(loss, peer.batch_size)
-            if trial.snapshot_due:
-                trial.keep(partial(_predict, copy.deepcopy(peer).eval(), resize, trial.device))
     trial.keep(partial(_predict, peer.eval(), resize, trial.device))
 
 

@@ -36,7 +36,7 @@ def voc_fast(trial: Trial) -> None:
     def predict(paths: list[Path]) -> list[ImageDetections]:
         return [(each.boxes, each.scores, each.labels) for each in detector.predict(paths, config.eval.score_threshold)]
 
-    trial.models.append((minutes, predict))
+    trial.ready = minutes, predict
     trial.lr = config.train.lr
     trial.weights = sum(weight.numel() for weight in detector.model.network.parameters())  # type: ignore[attr-defined]
     trial.images = json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])["step"] * config.train.batch_size

@@ -40,8 +40,9 @@ def main(job: dict[str, Any]) -> None:
     getattr(importlib.import_module(f"tools.bench.baselines.{module}"), function)(trial)
     result: dict[str, Any] = {"lr": trial.lr, "weights": trial.weights, "images": trial.images}
     if job["scored"]:
-        truth = load_split(trial.root, [VAL])
-        result["points"] = [{"minutes": minutes, **measure(predict, truth)} for minutes, predict in trial.models]
+        assert trial.ready is not None
+        minutes, predict = trial.ready
+        result |= {"minutes": minutes, **measure(predict, load_split(trial.root, [VAL]))}
     else:
         result["loss"] = float(np.nan_to_num(np.mean(trial.losses[-len(trial.losses) // 4 :]), nan=np.inf))
     write_json(trial.folder / "trial.json", result)

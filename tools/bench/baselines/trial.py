@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 TRAIN, VAL = "VOC2007/ImageSets/Main/train.txt", "VOC2007/ImageSets/Main/val.txt"
-SNAPSHOT_AT = 0.25  # of the budget: a peer's weights are also kept then
 
 ImageDetections = tuple[
     np.ndarray, np.ndarray, np.ndarray
@@ -31,19 +30,15 @@ class Trial:
     weights: int = 0
     losses: list[float] = field(default_factory=list)  # of each step
     images: int = 0  # trained on, so far
-    models: list[tuple[float, Predict]] = field(default_factory=list)  # each with the minute at which it was ready
+    ready: tuple[float, Predict] | None = None  # the minute at which the model was ready, and the model
 
     @property
     def elapsed(self) -> float:
         return (time.time() - self.started) / 60
-
-    @property
-    def snapshot_due(self) -> bool:
-        return not self.models and self.elapsed >= SNAPSHOT_AT * self.minutes
 
     def note_step(self, loss: Any, images: int) -> None:
         self.losses.append(float(loss.detach()))
         self.images += images
 
     def keep(self, predict: Predict) -> None:
-        self.models.append((self.elapsed, predict))
+        self.ready = self.elapsed, predict

@@ -1,4 +1,4 @@
-"""Ultralytics' YOLO26n, under its own trainer. It starts from random weights: timm has none for its backbone."""
+"""Ultralytics' YOLO26n, under its own trainer. timm has no weights for its backbone, so it is given detect's."""
 
 import copy
 import os
@@ -41,6 +41,8 @@ def yolo(trial: Trial) -> None:
     os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=str(data.resolve()))
     from ultralytics import YOLO, settings  # it reads those as it is imported
 
+    from tools.bench.baselines.yolo_grafted import Trainer
+
     settings.update(sync=False, tensorboard=False)
 
     def start(trainer: Any) -> None:
@@ -50,20 +52,16 @@ def yolo(trial: Trial) -> None:
         trial.weights = sum(weight.numel() for weight in trainer.model.parameters())
 
     def keep(trainer: Any) -> None:
-        snapshot = YOLO("yolo26n.yaml")
-        snapshot.model = copy.deepcopy(trainer.ema.ema)
-        trial.keep(partial(_predict, snapshot, trial.device, threads))
-
-    def after_step(trainer: Any) -> None:
-        trial.note_step(trainer.loss, BATCH_SIZE)
-        if trial.snapshot_due:
-            keep(trainer)
+        trained = YOLO("yolo26n.yaml")
+        trained.model = copy.deepcopy(trainer.ema.ema)
+        trial.keep(partial(_predict, trained, trial.device, threads))
 
     model = YOLO("yolo26n.yaml")
     model.add_callback("on_train_start", start)
-    model.add_callback("on_train_batch_end", after_step)
+    model.add_callback("on_train_batch_end", lambda trainer: trial.note_step(trainer.loss, BATCH_SIZE))
     model.add_callback("on_train_end", keep)
     model.train(
+        trainer=Trainer,
         data=data / "data.yaml",
         project=trial.folder.resolve(),
         device=str(trial.device),
