@@ -1,4 +1,4 @@
-"""YOLO26n's neck, head and trainer on detect's ImageNet backbone, which is treated as detect treats it."""
+"""YOLO26n's neck, head and trainer on detect's ImageNet backbone, frozen as in detect's default recipe."""
 
 from typing import Any
 
