@@ -1,4 +1,4 @@
-"""YOLO26n's neck, head and trainer on detect's ImageNet backbone, frozen as in detect's default recipe."""
+"""YOLO26n's neck, head and trainer on detect's ImageNet backbone, frozen as in voc_fast.yaml."""
 
 from typing import Any
 
@@ -11,6 +11,7 @@ from detect.modeling.backbone import TimmBackbone
 from tools.bench.baselines import loop
 
 BACKBONE = "convnext_atto"
+_FROZEN = ("stem", "stages_0", "stages_1", "conv_dw")  # everything up to stride 8, and the depthwise filters
 _TAPS = {4: 80, 6: 160, 8: 320}  # YOLO26n's last layer at each of strides 8, 16 and 32, and our channels there
 _LAST_TAP = max(_TAPS)
 
@@ -26,7 +27,7 @@ class Body(loop.Mixed):
 
     def freeze(self) -> None:
         for name, weight in self.named_parameters():
-            weight.requires_grad_(not any(part in name for part in ("stem", "stages_0", "conv_dw")))
+            weight.requires_grad_(not any(part in name for part in _FROZEN))
 
 
 def grafted_layers() -> dict[str, Any]:
