@@ -27,6 +27,7 @@ from detect.modeling.neck import FeaturePyramid, Neck, SSDNeck
 from detect.modeling.network import Network
 from detect.modeling.postprocess import Postprocess
 from detect.modeling.scheme import Scheme, SigmoidScheme, SoftmaxScheme
+from detect.modeling.tta import TTA, ZOOM, choose_views
 from detect.modeling.vit import ViTBackbone, is_plain_vit
 from detect.optim.freezing import freeze
 from detect.optim.groups import parameter_groups
@@ -83,6 +84,10 @@ def build_network(
             "data.resize=fit gives each image an input of its own size, which this backbone, neck or list of "
             "anchors.strides cannot take. Use data.resize=pad or stretch."
         )
+    if config.eval.tta:
+        # Where training did not vary size or side, it may be what tells the classes apart.
+        may_zoom = config.augment.scale >= ZOOM and network.takes_any_size
+        network.tta = TTA(choose_views(config.augment.flip > 0, may_zoom), coding.mirror)
     return network
 
 

@@ -92,19 +92,21 @@ def _metadata(model: "TorchModel", threshold: float, nms: bool, int8: bool) -> M
     from detect.modeling.tiling import ONE_PASS_PIXELS
 
     resize, postprocess = model.resize, model.postprocess
+    view_sizes, levels = model.network.view_sizes(resize.size), len(model.network.anchor_generator.shapes)
+    most_pixels = max(width * height for width, height in view_sizes)
     return Metadata(
         format_version=VERSION,
         classes=model.classes,
         input_size=resize.size,
         pad=resize.mode != "stretch",  # Padding keeps the shape and the scale that data.resize=fit gives an image.
         # Tiles are laid out as the graph is traced. The runtimes that --no-nms is for want one size too.
-        any_size=resize.mode == "fit" and nms and resize.size[0] * resize.size[1] <= ONE_PASS_PIXELS,
+        any_size=resize.mode == "fit" and nms and most_pixels <= ONE_PASS_PIXELS,
         pixel_range=None if isinstance(resize.pixel_range, str) else resize.pixel_range,
         nms=nms,
         score_threshold=threshold,
         nms_iou=postprocess.nms_iou,
         max_detections=postprocess.max_detections,
-        candidates=postprocess.level_candidates * len(model.network.anchor_generator.shapes),
+        candidates=postprocess.level_candidates * levels * len(view_sizes),
         box_voting=postprocess.voting,
         typical_side=model.tile_side,
         metric=model.config.eval.metric,

@@ -336,6 +336,8 @@ class EvalConfig(Section):
     """Of two boxes of one class that overlap more than this, the weaker is dropped."""
     box_voting: bool = True
     """Move each kept box to the weighted mean of the boxes of its class that overlap it."""
+    tta: bool = False
+    """Test-time augmentation: also search each image mirrored, shrunk and enlarged. It takes four times as long."""
     max_detections: Count = 100
     """Detections kept for an image. Raised when the data has more objects than this in one image."""
     top_k: Count = 1000

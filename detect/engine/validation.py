@@ -125,15 +125,15 @@ class Validator:
         self, indices: list[int], batch: list[Prepared], size: tuple[int, int], dtype: torch.dtype
     ) -> _BatchResult:
         network, device = self.network, self.network.device
+        images = to_device(stack(batch), device)
         with precision(device, dtype):
-            outputs = network(to_device(stack(batch), device))
-        anchors = network.anchors(size)
+            outputs = network(images)
+            scan = network.scan(images, outputs)
         contents, originals = [image.content for image in batch], [image.original for image in batch]
-        found = self.postprocess.as_arrays(network.scores(outputs), outputs["deltas"], anchors, contents, originals)
-        detections = Detections.of_images(indices, found)
+        detections = Detections.of_images(indices, self.postprocess.as_arrays(*scan, contents, originals))
         if self.criterion is None:
             return _BatchResult(indices[0], detections, {}, 0)
-        targets = self.criterion.assign(anchors, self._ground_truth(indices, batch).to(device))
+        targets = self.criterion.assign(network.anchors(size), self._ground_truth(indices, batch).to(device))
         sums = {name: float(loss) for name, loss in self.criterion(outputs, targets).items()}
         return _BatchResult(indices[0], detections, sums, len(targets.positives))
 

@@ -22,6 +22,7 @@ from detect.modeling.postprocess import Postprocess, take
 from detect.modeling.voting import vote
 from detect.structures.anchors import Anchors
 from detect.structures.detections import Detections
+from detect.structures.scan import Scan
 
 OPSET = 18
 _OPEN_SIZE = 768, 1024  # the (height, width) that a graph for any size is traced at
@@ -70,14 +71,19 @@ class DenseGraph(nn.Module):
     def __init__(self, network: Network, postprocess: Postprocess, any_size: bool = False) -> None:
         super().__init__()
         self.network, self.postprocess = network, postprocess
-        self.anchors = None if any_size else network.anchors()
+        self.anchors = {} if any_size else {size: network.anchors(size) for size in network.view_sizes(network.size)}
 
-    def raw(self, images: Tensor) -> tuple[Tensor, Tensor, Anchors]:
-        """The [B, A, C] scores, the [B, A, K] box outputs, and their anchors."""
-        maps = self.network.levels(images.float().permute(0, 3, 1, 2))
+    def raw(self, images: Tensor) -> Scan:
+        """`Network.scan`, in a form that can be traced."""
+        images = images.float().permute(0, 3, 1, 2)
+        plain = self._look(images)
+        return self.network.tta(self._look, images, plain) if self.network.tta else plain
+
+    def _look(self, images: Tensor) -> Scan:
+        maps, size = self.network.levels(images), (images.shape[3], images.shape[2])
         outputs, grids = self.network.heads(maps), [(level.shape[3], level.shape[2]) for level in maps]
-        anchors = self.anchors or self.network.anchor_generator((images.shape[2], images.shape[1]), grids)
-        return self.network.scores(outputs), outputs["deltas"], anchors
+        anchors = self.anchors[size] if self.anchors else self.network.anchor_generator(size, grids)
+        return Scan(self.network.scores(outputs), outputs["deltas"], anchors)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         scores, deltas, anchors = self.raw(images)

@@ -54,19 +54,17 @@ class TorchModel:
     def find(self, batch: list[Prepared], score_threshold: float) -> list[Detections]:
         network, postprocess = self.network, replace(self.postprocess, score_threshold=score_threshold)
         found: dict[int, Detections] = {}
-        for size, places in self._passes(batch):
+        for places in self._passes(batch):
             images = [batch[place] for place in places]
             with precision(self.device):
-                outputs = network(to_device(stack(images), self.device))
+                scan = network.scan(to_device(stack(images), self.device))
             contents, originals = [image.content for image in images], [image.original for image in images]
-            scores, anchors = network.scores(outputs), network.anchors(size)
-            results = postprocess.as_arrays(scores, outputs["deltas"], anchors, contents, originals)
-            found.update(zip(places, results, strict=True))
+            found.update(zip(places, postprocess.as_arrays(*scan, contents, originals), strict=True))
         return [found[place] for place in range(len(batch))]
 
-    def _passes(self, batch: list[Prepared]) -> Iterator[tuple[tuple[int, int], list[int]]]:
-        """The (width, height) and the places in `batch` of each set of images that the network takes at once."""
+    def _passes(self, batch: list[Prepared]) -> Iterator[list[int]]:
+        """The places in `batch` of each set of images that the network takes at once."""
         for size, places in by_size(batch).items():
             fitting = max(1, _PIXELS_A_THREAD * torch.get_num_threads() // (size[0] * size[1]))
             count = fitting if self.device.type == "cpu" else len(places)
-            yield from ((size, places[start : start + count]) for start in range(0, len(places), count))
+            yield from (places[start : start + count] for start in range(0, len(places), count))

@@ -28,6 +28,7 @@ SMALL_CROP_SHARE = 1 / 16
 CACHED_PIXELS = 2e8  # about what the default data.cache_gb holds
 MAX_VALIDATIONS = 20  # unless eval.every says otherwise
 SCORED_SHARE = 0.15  # pixels scored for each one trained on; scoring a pixel takes about a third as long
+TTA_COST = 4.2  # the pixels of all the views of an image, over its own
 BATCH_PIXELS = 8 * 640**2
 
 
@@ -61,8 +62,9 @@ def make_plan(config: Config, train: AnnotationTable, val_images: int, any_size:
     if config.train.epochs is None and config.train.minutes is None:
         config, reason = plan_length(config, len(train), on_crops=share <= CROP_SHARE)
         reasons.append(reason)
-    if share <= CROP_SHARE:
-        config = _plan_scoring(config, val_images / (share * len(train)))
+    if share <= CROP_SHARE or config.eval.tta:
+        scored_images = val_images * (TTA_COST if config.eval.tta else 1)
+        config = _plan_scoring(config, scored_images / (share * len(train)))
     return Plan(config, reasons)
 
 
@@ -131,7 +133,7 @@ def _crop(train: AnnotationTable, resize: Resize) -> Size:
 
 
 def _plan_scoring(config: Config, cost: float) -> Config:
-    """Whole images are far larger than crops. `cost` is the pixels of a validation over those of an epoch."""
+    """Space out validations that are costly. `cost` is the pixels of a validation over those of an epoch."""
     every = math.ceil(cost / SCORED_SHARE)
     if config.eval.every is None and every > max(1, (config.train.epochs or 0) / MAX_VALIDATIONS):
         config = config.replace("eval", every=every)

@@ -32,6 +32,11 @@ class EdgeDistribution:
         near, far = centre - distances[..., :2] * size, centre + distances[..., 2:] * size
         return torch.cat([near, torch.maximum(far, near + _SMALLEST_SIDE)], -1)
 
+    def mirror(self, logits: Tensor) -> Tensor:
+        """[..., 4 * BINS] logits -> those of the same boxes once they and their anchors are mirrored left to right."""
+        left, top, right, bottom = logits.split(BINS, -1)
+        return torch.cat([right, top, left, bottom], -1)
+
     def loss(self, logits: Tensor, anchors: Tensor, boxes: Tensor) -> Tensor:
         """Distribution focal loss of [P, 4 * BINS] logits for [P, 4] true boxes: the sum of each box's mean."""
         centre, size = centre_and_size(anchors)

@@ -13,7 +13,9 @@ from detect.modeling.heads import Head
 from detect.modeling.neck import Neck
 from detect.modeling.scheme import Scheme
 from detect.modeling.tiling import ONE_PASS_PIXELS, maps_in_tiles
+from detect.modeling.tta import TTA
 from detect.structures.anchors import Anchors
+from detect.structures.scan import Scan
 
 Size = tuple[int, int]  # (width, height)
 _CACHED_ANCHOR_SETS = 16
@@ -48,6 +50,7 @@ class Network(nn.Module):
         self.backbone, self.neck, self.class_head, self.box_head = backbone, neck, class_head, box_head
         self.branches = nn.ModuleDict(branches)
         self.scheme, self.anchor_generator, self.size = scheme, anchor_generator, size
+        self.tta: TTA | None = None
         self._grids: dict[Size, list[Size]] = {}
         self._anchors: dict[tuple[Size, torch.device], Anchors] = {}
         self.grids(size)
@@ -73,6 +76,15 @@ class Network(nn.Module):
         for name, branch in self.branches.items():
             scores = branch.rescore(scores, outputs[name].float())  # type: ignore[operator]
         return scores
+
+    def scan(self, images: Tensor, outputs: Mapping[str, Tensor] | None = None) -> Scan:
+        """Images -> what the postprocess takes, from every view. `outputs` are the images' own, if they are at hand."""
+        plain = self._look(images, outputs)
+        return self.tta(self._look, images, plain) if self.tta else plain
+
+    def view_sizes(self, size: Size) -> list[Size]:
+        """The input of each pass that `scan` makes over images of `size`."""
+        return [size, *(view.size(size) for view in (self.tta.views if self.tta else ()))]
 
     def anchors(self, size: Size | None = None) -> Anchors:
         """The anchors, on the network's device, for an input of `size` or else of the usual size."""
@@ -121,6 +133,10 @@ class Network(nn.Module):
         most_pixels = max(ONE_PASS_PIXELS, self.size[0] * self.size[1])
         is_huge = statically_known_true(images.shape[2] * images.shape[3] > most_pixels)  # An export's may be open.
         return self.neck(maps_in_tiles(self.backbone, images) if is_huge else self.backbone(images))
+
+    def _look(self, images: Tensor, outputs: Mapping[str, Tensor] | None = None) -> Scan:
+        outputs = outputs or self(images)
+        return Scan(self.scores(outputs), outputs["deltas"], self.anchors((images.shape[3], images.shape[2])))
 
     def _note_grids(self, images: Tensor, maps: list[Tensor]) -> None:
         self._grids[images.shape[3], images.shape[2]] = [(level.shape[3], level.shape[2]) for level in maps]

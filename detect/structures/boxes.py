@@ -60,6 +60,10 @@ class BoxCoder:
         half = torch.exp((deltas[..., 2:] * self.variances[1]).clamp(max=MAX_LOG_SCALE)) * anchor_size / 2
         return torch.cat([centre - half, centre + half], -1)
 
+    def mirror(self, deltas: Tensor) -> Tensor:
+        """[..., 4] deltas -> those of the same boxes once they and their anchors are mirrored left to right."""
+        return torch.cat([-deltas[..., :1], deltas[..., 1:]], -1)
+
 
 def centre_and_size(boxes: Tensor) -> tuple[Tensor, Tensor]:
     """[..., 4] -> the [..., 2] centres and the [..., 2] widths and heights."""

@@ -98,6 +98,16 @@ def assert_same(ours, theirs):
     np.testing.assert_allclose(ours.scores, theirs.scores, atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    "keys", [{"augment.scale": 1}, {**SCHEMES["crops"], "augment.flip": 0}], ids=["mirror", "zoom"]
+)
+def test_the_export_looks_at_the_same_views(tmp_path, shapes, keys):
+    lively_checkpoint(tmp_path / "best.pt", keys | {"eval.tta": True}, threshold=0.1)
+    assert export(tmp_path) == 0
+    photo = Image.open(shapes / "JPEGImages/val_0002.jpg").resize((90, 200))
+    assert_same(Detector.load(tmp_path / "model.onnx")(photo), Detector.load(tmp_path / "best.pt", "cpu")(photo))
+
+
 @pytest.mark.parametrize("runtime", ["onnxruntime", "openvino"])
 def test_a_detector_finds_the_same_in_the_export(exported, shapes, runtime):
     if runtime == "openvino":

@@ -82,6 +82,11 @@ def test_few_images_get_enough_steps():
     assert epochs == {32: [200, 750], 400: [36, 72], 1000: [32, 48], 4000: [20, 20]}
 
 
+def test_validations_with_many_views_are_spaced_out():
+    data = table((4000, 3000), (900, 800), 400)
+    assert (planned(data).eval.every, planned(data, eval__tta=True).eval.every) == (None, 2)
+
+
 def test_many_large_photos_give_several_crops_at_a_reading():
     def crops(box, images, **keys):
         return planned(table((4000, 3000), box, images), **keys).augment.crops_per_image

@@ -19,3 +19,5 @@ def test_it_keeps_finished_runs_and_never_mixes_settings(tiny, shapes, tmp_path,
     assert rows[1][5] == f"{100 * json.loads((out / 'second/seed_0/results.json').read_text())['ap50']:.1f}"
     assert main([*words, "train.lr=1"]) == 2
     assert "other settings" in capsys.readouterr().err
+    assert main([*words, "--cfg", "edge.yaml"]) == 2
+    assert "other settings" in capsys.readouterr().err

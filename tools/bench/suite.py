@@ -1,6 +1,6 @@
 """Train with no settings on each data set in a folder, and write one table of COCO's scores.
 
-    python tools/bench/suite.py FOLDER [--out runs/suite] [--only SET] [--seed N] [key=value ...]
+    python tools/bench/suite.py FOLDER [--cfg RECIPE] [--out runs/suite] [--only SET] [--seed N] [key=value ...]
 
 Each subfolder of FOLDER is a data set. Run it again with the same --out to go on: finished runs are kept, and a stopped
 one is resumed. Runs under other seeds join the same table.
@@ -44,10 +44,11 @@ def run_suite(args: argparse.Namespace) -> None:
 
     # Runs under other settings must never end up in one table.
     overrides, record = parse_overrides(args.overrides), args.out / "settings.json"
-    load_config(overrides=overrides)
+    load_config(args.cfg, overrides)
+    settings = overrides | ({"cfg": args.cfg} if args.cfg else {})
     if not record.exists():
-        write_json(record, overrides)
-    elif json.loads(record.read_bytes()) != overrides:
+        write_json(record, settings)
+    elif json.loads(record.read_bytes()) != settings:
         raise detect.DetectError(f"{args.out} holds a suite under other settings. Choose another --out.")
 
     for name in args.only or sets:
@@ -56,7 +57,7 @@ def run_suite(args: argparse.Namespace) -> None:
             detect.resume(folder)
         else:
             keys = {"data.root": sets[name], "seed": args.seed, "eval.metric": "coco", "output": folder}
-            detect.train(overrides=overrides | keys)
+            detect.train(args.cfg, overrides | keys)
     write_atomic(args.out / "table.md", table(args.out))
     print(f"\n{table(args.out)}")
 
@@ -65,6 +66,7 @@ def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path, help="holds one subfolder for each data set")
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="config keys for every run")
+    parser.add_argument("--cfg", help="a recipe, in place of the defaults")
     parser.add_argument("--out", type=Path, default=Path("runs/suite"), help="the folder for all the runs")
     parser.add_argument("--only", action="append", metavar="SET", help="train on just this set; may be repeated")
     parser.add_argument("--seed", type=int, default=0)
