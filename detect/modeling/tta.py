@@ -33,7 +33,7 @@ class View(NamedTuple):
 
 
 def choose_views(may_mirror: bool, may_zoom: bool) -> list[View]:
-    """The views beside the plain one. Seeing each scale both ways costs half as much again, and scores no better."""
+    """The views beside the plain one. Each scale both ways would cost half as much again, for the same mean AP."""
     mirrored = [View(None, True)] if may_mirror else []
     zoomed = [View(1 / ZOOM, False), View(ZOOM, may_mirror)] if may_zoom else []
     return mirrored + zoomed
