@@ -18,7 +18,8 @@ from detect.cli import add_config_arguments, exit_status
 from detect.config import load_config, parse_overrides
 from detect.report.page import write_report
 from detect.utils.files import write_atomic, write_json
-from detect.utils.overwriting import CONFIG, REPORT, RESULTS
+from detect.utils.overwriting import REPORT, RESULTS
+from tools.resuming import train_or_resume
 
 BASELINE = {"loss.classification": "sigmoid_focal", "loss.box": "log_cosh"}
 CHANGES: dict[str, dict[str, Any]] = {
@@ -58,11 +59,7 @@ def compare(args: argparse.Namespace) -> None:
         raise detect.DetectError(f"{args.out} holds a comparison under other settings. Choose another --out.")
 
     for name in args.only or runs:
-        folder = args.out / name
-        if (folder / CONFIG).exists():
-            detect.resume(folder)
-        else:
-            detect.train(args.cfg, {**overrides, **runs[name], "output": folder})
+        train_or_resume(args.out / name, args.cfg, overrides | runs[name])
     text = f"mAP is {config.eval.metric}. The baseline is sigmoid focal with log-cosh.\n\n{table(runs, args.out)}"
     write_atomic(args.out / "table.md", text)
     write_report([args.out / name for name in runs if (args.out / name / RESULTS).exists()], args.out / REPORT)

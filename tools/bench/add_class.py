@@ -8,21 +8,18 @@ The second run has no settings but model.init and model.keep_classes. Run it aga
 import argparse
 import sys
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))  # run as a script, from any folder
+
 import detect
-from detect.api.job import TrainResult
 from detect.cli import add_config_arguments, exit_status
 from detect.config import load_config, parse_overrides
 from detect.data.dataset import load_dataset
 from detect.data.writing import write_dataset
 from detect.utils.files import folder_written_aside
-
-
-def train(folder: Path, cfg: str | None, keys: dict[str, Any]) -> TrainResult:
-    return detect.resume(folder) if folder.exists() else detect.train(cfg, keys | {"output": folder})
+from tools.resuming import train_or_resume
 
 
 def run(args: argparse.Namespace) -> None:
@@ -30,13 +27,14 @@ def run(args: argparse.Namespace) -> None:
     keys = load_config(args.cfg, overrides).data
     data = load_dataset(keys.folder, **keys.dataset_options)
     old_classes = [name for name in data.classes if name != args.name]
-    old = train(args.out / "old", args.cfg, overrides | {"data.classes": old_classes})
+    old = train_or_resume(args.out / "old", args.cfg, overrides | {"data.classes": old_classes})
 
     if not (photos := args.out / "photos").exists():
         new_objects = data.train.select_rows(data.train.labels == data.classes.index(args.name))
         with folder_written_aside(photos) as partial:
             write_dataset(partial, {None: new_objects.select(np.diff(new_objects.offsets) > 0)}, "voc")
-    new = train(args.out / "new", None, {"data.root": photos, "model.init": old.checkpoint, "model.keep_classes": True})
+    new_keys = {"data.root": photos, "model.init": old.checkpoint, "model.keep_classes": True}
+    new = train_or_resume(args.out / "new", None, new_keys)
 
     scored_on = {"data.root": keys.root, "data.val": keys.val, "eval.metric": old.results["metric"]}
     before, after = (detect.evaluate(each.checkpoint, scored_on).per_class for each in (old, new))

@@ -19,6 +19,8 @@ import numpy as np
 import torch
 from torchvision.ops import box_iou
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))  # run as a script, from any folder
+
 import detect
 from detect.api.audit import detections_for_audit, held_out_detections
 from detect.cli import add_config_arguments, exit_status
@@ -30,6 +32,7 @@ from detect.evaluation.suspects import Suspects, distinct, find_suspects
 from detect.structures.table import AnnotationTable
 from detect.utils.files import folder_written_aside
 from detect.utils.overwriting import CONFIG
+from tools.resuming import train_or_resume
 
 SHARE = 0.05
 SHIFTS = 0.25, 0.5  # of a box's own size, which leaves an IoU of about 0.3 to 0.6
@@ -94,12 +97,12 @@ def objectlab(truth: AnnotationTable, found: Detections) -> Iterator[tuple[np.nd
 
 
 def train_on(splits: dict[Any, AnnotationTable], out: Path, cfg: str | None, overrides: dict[str, Any]) -> Path:
-    root, folder = out / "data", out / "run"
+    root = out / "data"
     if not root.exists():
         with folder_written_aside(root) as partial:
             write_dataset(partial, splits, "voc")
-    own_keys = {"data.root": root, "data.train": [], "data.val": [], "output": folder}
-    return (detect.resume(folder) if folder.exists() else detect.train(cfg, overrides | own_keys)).checkpoint
+    own_keys = {"data.root": root, "data.train": [], "data.val": []}
+    return train_or_resume(out / "run", cfg, overrides | own_keys).checkpoint
 
 
 def run(args: argparse.Namespace) -> None:

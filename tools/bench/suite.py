@@ -11,11 +11,14 @@ import json
 import sys
 from pathlib import Path
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))  # run as a script, from any folder
+
 import detect
 from detect.cli import exit_status
 from detect.config import Config, load_config, parse_overrides
 from detect.utils.files import write_atomic, write_json
 from detect.utils.overwriting import CONFIG, RESULTS
+from tools.resuming import train_or_resume
 
 SCORES = {"AP": "map", "AP50": "ap50", "AP75": "ap75", "Small": "ap_small", "Medium": "ap_medium", "Large": "ap_large"}
 
@@ -52,12 +55,8 @@ def run_suite(args: argparse.Namespace) -> None:
         raise detect.DetectError(f"{args.out} holds a suite under other settings. Choose another --out.")
 
     for name in args.only or sets:
-        folder = args.out / name / f"seed_{args.seed}"
-        if (folder / CONFIG).exists():
-            detect.resume(folder)
-        else:
-            keys = {"data.root": sets[name], "seed": args.seed, "eval.metric": "coco", "output": folder}
-            detect.train(args.cfg, overrides | keys)
+        keys = {"data.root": sets[name], "seed": args.seed, "eval.metric": "coco"}
+        train_or_resume(args.out / name / f"seed_{args.seed}", args.cfg, overrides | keys)
     write_atomic(args.out / "table.md", table(args.out))
     print(f"\n{table(args.out)}")
 
