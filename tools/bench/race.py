@@ -3,9 +3,9 @@
     python -m venv runs/peers && runs/peers/bin/pip install . effdet ultralytics
     runs/peers/bin/python tools/bench/race.py VOCDEVKIT --out runs/race
 
-Each peer first searches for the learning rate at which its training loss ends lowest, and then has a run of its own for
-each budget. The clock starts before a baseline's process does, and stops before scoring. Run it again with the same
---out to go on.
+Each peer runs its shortest budget at several learning rates, and its best score stands. The best peers go on to the
+longer budgets at that rate. The clock starts before a baseline's process does, and stops before scoring. Run it again
+with the same --out to go on.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 PROJECT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(PROJECT))
 
-from tools.bench.baselines.standings import Standing, plot, table  # noqa: E402
+from tools.bench.baselines.standings import Standing, plot, rate_table, table  # noqa: E402
 from tools.bench.baselines.ultralytics_peer import write_data  # noqa: E402
 
 
@@ -34,16 +34,16 @@ class Baseline(NamedTuple):
 RATES = (1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3)
 BASELINES = {
     "detect": Baseline("detect, voc_fast.yaml", "convnext_atto.d2_in1k", "ours:voc_fast"),
-    "yolo": Baseline("Ultralytics YOLO26n", "convnext_atto.d2_in1k", "ultralytics_peer:yolo", 3e-3),
-    "retinanet": Baseline("torchvision RetinaNet", "resnet18.a1_in1k", "torchvision_peers:retinanet", 3e-4),
-    "ssdlite": Baseline("torchvision SSDlite", "mobilenetv3_large_100.ra_in1k", "torchvision_peers:ssdlite", 1e-2),
-    "effdet": Baseline("effdet EfficientDet-Lite0", "efficientnet_lite0.ra_in1k", "effdet_peer:efficientdet", 1e-2),
+    "yolo": Baseline("Ultralytics YOLO26n", "convnext_atto.d2_in1k", "ultralytics_peer:yolo", 1e-3),
+    "retinanet": Baseline("torchvision RetinaNet", "resnet18.a1_in1k", "torchvision_peers:retinanet", 1e-3),
+    "ssdlite": Baseline("torchvision SSDlite", "mobilenetv3_large_100.ra_in1k", "torchvision_peers:ssdlite", 3e-3),
+    "effdet": Baseline("effdet EfficientDet-Lite0", "efficientnet_lite0.ra_in1k", "effdet_peer:efficientdet", 3e-3),
 }
 
 
-def trial(args: argparse.Namespace, name: str, minutes: float, lr: float | None, scored: bool) -> dict[str, Any]:
+def trial(args: argparse.Namespace, name: str, minutes: float, lr: float | None) -> dict[str, Any]:
     """One training's result. A finished one is read back."""
-    folder = args.out.resolve() / f"{name}_{'race' if scored else 'search'}_{minutes:g}min{f'_lr{lr:g}' if lr else ''}"
+    folder = args.out.resolve() / f"{name}_{minutes:g}min{f'_lr{lr:g}' if lr else ''}"
     if not (folder / "trial.json").exists():
         folder.mkdir(parents=True, exist_ok=True)
         print(f"Running {folder.name}", flush=True)
@@ -52,7 +52,7 @@ def trial(args: argparse.Namespace, name: str, minutes: float, lr: float | None,
             "root": str(args.root.resolve()),
             "folder": str(folder),
         }
-        job |= {"device": args.device, "minutes": minutes, "lr": lr, "scored": scored, "started": time.time()}
+        job |= {"device": args.device, "minutes": minutes, "lr": lr, "started": time.time()}
         with (folder / "log.txt").open("wb") as log:
             command = [sys.executable, "-m", "tools.bench.baselines.run", json.dumps(job)]
             if subprocess.run(command, cwd=PROJECT, stdout=log, stderr=log).returncode:
@@ -60,30 +60,42 @@ def trial(args: argparse.Namespace, name: str, minutes: float, lr: float | None,
     return json.loads((folder / "trial.json").read_bytes())
 
 
-def search(loss_at: Callable[[float], float], first_rate: float) -> dict[float, float]:
-    """The loss at each rate tried. The search widens until the best rate has a worse one on either side."""
-    losses: dict[float, float] = {}
+def search(score_at: Callable[[float], float], first_rate: float) -> dict[float, float]:
+    """The score at each rate tried. The search widens until the best rate has a worse one on either side."""
+    scores: dict[float, float] = {}
     best = first_rate
     while True:
         place = RATES.index(best)
         if place in (0, len(RATES) - 1):
-            raise SystemExit(f"The best rate, {best:g}, is at the end of those that can be tried: {losses}")
-        untried = [rate for rate in RATES[place - 1 : place + 2] if rate not in losses]
+            raise SystemExit(f"The best rate, {best:g}, is at the end of those that can be tried: {scores}")
+        untried = [rate for rate in RATES[place - 1 : place + 2] if rate not in scores]
         if not untried:
-            return dict(sorted(losses.items()))
-        losses |= {rate: loss_at(rate) for rate in untried}
-        best = min(losses, key=losses.__getitem__)
+            return dict(sorted(scores.items()))
+        scores |= {rate: score_at(rate) for rate in untried}
+        best = max(scores, key=scores.__getitem__)
 
 
-def race(args: argparse.Namespace, name: str) -> list[dict[str, Any]]:
-    if (first_rate := BASELINES[name].first_rate) is None:
-        return [trial(args, name, minutes, None, scored=True) for minutes in args.own_minutes]
+def first_round(args: argparse.Namespace, name: str) -> Standing:
+    """All of detect's runs, or a peer's best at the shortest budget."""
+    title, start, _, first_rate = BASELINES[name]
+    if first_rate is None:
+        return Standing(title, start, [trial(args, name, minutes, None) for minutes in args.own_minutes], {})
     if name == "yolo" and not (args.out / "yolo_data/data.yaml").exists():
         write_data(args.root, args.out / "yolo_data")
-    losses = search(lambda lr: trial(args, name, args.search_minutes, lr, scored=False)["loss"], first_rate)
-    print(f"{name}: " + ", ".join(f"loss {loss:.3f} at {lr:g}" for lr, loss in losses.items()), flush=True)
-    best = min(losses, key=losses.__getitem__)
-    return [trial(args, name, minutes, best, scored=True) for minutes in args.minutes]
+    # Whole runs, judged by their score: the training loss of a short one favours rates that are far too high.
+    scores = search(lambda lr: trial(args, name, min(args.minutes), lr)["map"], first_rate)
+    best = max(scores, key=scores.__getitem__)
+    return Standing(title, start, [trial(args, name, min(args.minutes), best)], scores)
+
+
+def race(args: argparse.Namespace) -> list[Standing]:
+    standings = {name: first_round(args, name) for name in args.only}
+    peers = [name for name, standing in standings.items() if standing.search]
+    peers.sort(key=lambda name: standings[name].trials[0]["map"], reverse=True)
+    for name in peers[: args.finalists]:
+        trials = standings[name].trials
+        trials += [trial(args, name, minutes, trials[0]["lr"]) for minutes in sorted(args.minutes)[1:]]
+    return list(standings.values())
 
 
 def main(words: list[str] | None = None) -> None:
@@ -93,13 +105,14 @@ def main(words: list[str] | None = None) -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--minutes", type=float, nargs="+", default=[5, 20], help="the peers' budgets, a run each")
     parser.add_argument("--own-minutes", type=float, nargs="+", default=[2, 5], help="detect's, likewise")
-    parser.add_argument("--search-minutes", type=float, default=1, help="for each learning rate")
+    parser.add_argument("--finalists", type=int, default=2, help="how many peers go on from the shortest budget")
     parser.add_argument("--only", nargs="+", choices=BASELINES, default=list(BASELINES))
     args = parser.parse_args(words)
-    standings = [Standing(BASELINES[name].title, BASELINES[name].start, race(args, name)) for name in args.only]
-    (args.out / "table.md").write_text(table(standings))
+    standings = race(args)
+    tables = f"{table(standings)}\n{rate_table(standings)}"
+    (args.out / "table.md").write_text(tables)
     plot(standings, args.out / "race.png")
-    print(f"\n{table(standings)}\nThe table and the plot are in {args.out}.")
+    print(f"\n{tables}\nThe tables and the plot are in {args.out}.")
 
 
 if __name__ == "__main__":

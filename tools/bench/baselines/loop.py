@@ -88,7 +88,7 @@ def train(build: Callable[[], Peer], trial: Trial) -> None:
             if nn.utils.clip_grad_norm_(learning, 10.0).isfinite():
                 optimizer.step()
             optimizer.zero_grad()
-            trial.note_step(loss, peer.batch_size)
+            trial.note_step(peer.batch_size)
     trial.keep(partial(_predict, peer.eval(), resize, trial.device))
 
 

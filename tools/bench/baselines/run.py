@@ -38,13 +38,10 @@ def main(job: dict[str, Any]) -> None:
     trial = Trial(Path(job["root"]), Path(job["folder"]), device, job["started"], job["minutes"], job["lr"])
     module, function = job["baseline"].split(":")
     getattr(importlib.import_module(f"tools.bench.baselines.{module}"), function)(trial)
-    result: dict[str, Any] = {"lr": trial.lr, "weights": trial.weights, "images": trial.images}
-    if job["scored"]:
-        assert trial.ready is not None
-        minutes, predict = trial.ready
-        result |= {"minutes": minutes, **measure(predict, load_split(trial.root, [VAL]))}
-    else:
-        result["loss"] = float(np.nan_to_num(np.mean(trial.losses[-len(trial.losses) // 4 :]), nan=np.inf))
+    assert trial.ready is not None
+    minutes, predict = trial.ready
+    result = {"lr": trial.lr, "weights": trial.weights, "images": trial.images, "minutes": minutes}
+    result |= measure(predict, load_split(trial.root, [VAL]))
     write_json(trial.folder / "trial.json", result)
 
 

@@ -1,4 +1,4 @@
-"""The race's table and plot."""
+"""The race's tables and plot."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ class Standing(NamedTuple):
     title: str
     start: str  # its ImageNet weights
     trials: list[dict[str, Any]]  # the trial.json of each budget
+    search: dict[float, float]  # the shortest budget's mAP at each rate that was tried
 
 
 def table(standings: list[Standing]) -> str:
@@ -17,7 +18,7 @@ def table(standings: list[Standing]) -> str:
         "| Entrant | ImageNet weights | Size | Rate | Minutes | Images seen | mAP | AP75 |",
         "| --- | --- | ---: | ---: | ---: | ---: | ---: | ---: |",
     ]
-    for title, start, trials in standings:
+    for title, start, trials, _ in standings:
         for trial in trials:
             lines.append(
                 f"| {title} | {start} | {trial['weights'] / 1e6:.1f}M | {trial['lr']:g} | {trial['minutes']:.1f} "
@@ -26,10 +27,19 @@ def table(standings: list[Standing]) -> str:
     return "\n".join(lines) + "\n"
 
 
+def rate_table(standings: list[Standing]) -> str:
+    rates = sorted({rate for standing in standings for rate in standing.search})
+    rows = [["mAP at each rate", *(f"{rate:g}" for rate in rates)], ["---", *["---:"] * len(rates)]]
+    for title, _, _, search in standings:
+        if search:
+            rows.append([title, *(f"{100 * search[rate]:.1f}" if rate in search else "" for rate in rates)])
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
 def plot(standings: list[Standing], path: Path) -> None:
     figure = Figure(figsize=(8, 4.4), layout="constrained")
     axes = figure.subplots()
-    for title, _, trials in standings:
+    for title, _, trials, _ in standings:
         points = [(trial["minutes"], 100 * trial["map"]) for trial in trials]
         (line,) = axes.plot(*zip(*points, strict=True), "o-", label=title)
         for place in points:

@@ -2,9 +2,8 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -28,7 +27,6 @@ class Trial:
     minutes: float
     lr: float
     weights: int = 0
-    losses: list[float] = field(default_factory=list)  # of each step
     images: int = 0  # trained on, so far
     ready: tuple[float, Predict] | None = None  # the minute at which the model was ready, and the model
 
@@ -36,8 +34,7 @@ class Trial:
     def elapsed(self) -> float:
         return (time.time() - self.started) / 60
 
-    def note_step(self, loss: Any, images: int) -> None:
-        self.losses.append(float(loss.detach()))
+    def note_step(self, images: int) -> None:
         self.images += images
 
     def keep(self, predict: Predict) -> None:

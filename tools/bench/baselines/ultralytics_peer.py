@@ -58,7 +58,7 @@ def yolo(trial: Trial) -> None:
 
     model = YOLO("yolo26n.yaml")
     model.add_callback("on_train_start", start)
-    model.add_callback("on_train_batch_end", lambda trainer: trial.note_step(trainer.loss, BATCH_SIZE))
+    model.add_callback("on_train_batch_end", lambda _: trial.note_step(BATCH_SIZE))
     model.add_callback("on_train_end", keep)
     model.train(
         trainer=Trainer,
