@@ -15,13 +15,13 @@ def test_finished_trials_are_read_back_and_the_best_peer_goes_on_at_its_best_rat
     }
     for name, runs in scores.items():
         for (minutes, lr), score in runs.items():
-            result = {"lr": lr, "weights": 4e6, "images": 1234, "minutes": minutes, "map": score, "ap75": 0}
+            result = {"lr": lr, "weights": 4e6, "images": 1234, "minutes": minutes + 0.04, "map": score, "ap75": 0.2}
             write_json(tmp_path / f"{name}_{minutes}min_lr{lr}/trial.json", result)
     main([str(tmp_path / "absent"), "--out", str(tmp_path), "--finalists", "1", "--only", *scores])
     tables = (tmp_path / "table.md").read_text()
-    assert "| 4.0M | 0.003 | 5.0 | 1,234 | 25.0 | 0.0 |\n" in tables
-    assert "| 4.0M | 0.01 | 5.0 | 1,234 | 30.0 | 0.0 |\n" in tables
-    assert "| 4.0M | 0.01 | 20.0 | 1,234 | 45.6 | 0.0 |\n" in tables
+    assert "| 4.0M | 0.003 | 5.0 | 1,234 | 25.0 | 20.0 |\n" in tables
+    assert "| 4.0M | 0.01 | 5.0 | 1,234 | 30.0 | 20.0 |\n" in tables
+    assert "| 4.0M | 0.01 | 20.0 | 1,234 | 45.6 | 20.0 |\n" in tables
     assert tables.endswith("| torchvision SSDlite | 10.0 | 20.0 | 30.0 | 0.0 |\n")
     assert Image.open(tmp_path / "race.png").width > 500
 
