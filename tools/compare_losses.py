@@ -17,9 +17,9 @@ import detect
 from detect.cli import add_config_arguments, exit_status
 from detect.config import load_config, parse_overrides
 from detect.report.page import write_report
-from detect.utils.files import write_atomic, write_json
+from detect.utils.files import write_atomic
 from detect.utils.overwriting import REPORT, RESULTS
-from tools.resuming import train_or_resume
+from tools.resuming import keep_to_settings, train_or_resume
 
 BASELINE = {"loss.classification": "sigmoid_focal", "loss.box": "log_cosh"}
 CHANGES: dict[str, dict[str, Any]] = {
@@ -51,13 +51,7 @@ def compare(args: argparse.Namespace) -> None:
     if unknown := set(args.only or ()) - runs.keys():
         raise detect.DetectError(f"--only takes {', '.join(runs)}; not {', '.join(sorted(unknown))}.")
 
-    # Runs under other settings must never end up in one table.
-    settings, record = config.model_dump(mode="json"), args.out / "settings.json"
-    if not record.exists():
-        write_json(record, settings)
-    elif json.loads(record.read_bytes()) != settings:
-        raise detect.DetectError(f"{args.out} holds a comparison under other settings. Choose another --out.")
-
+    keep_to_settings(args.out, config.model_dump(mode="json"))
     for name in args.only or runs:
         train_or_resume(args.out / name, args.cfg, overrides | runs[name])
     text = f"mAP is {config.eval.metric}. The baseline is sigmoid focal with log-cosh.\n\n{table(runs, args.out)}"

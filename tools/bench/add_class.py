@@ -19,13 +19,14 @@ from detect.config import load_config, parse_overrides
 from detect.data.dataset import load_dataset
 from detect.data.writing import write_dataset
 from detect.utils.files import folder_written_aside
-from tools.resuming import train_or_resume
+from tools.resuming import keep_to_settings, train_or_resume
 
 
 def run(args: argparse.Namespace) -> None:
     overrides = parse_overrides(args.overrides)
     keys = load_config(args.cfg, overrides).data
     data = load_dataset(keys.folder, **keys.dataset_options)
+    keep_to_settings(args.out, overrides | {"cfg": args.cfg, "name": args.name})
     old_classes = [name for name in data.classes if name != args.name]
     old = train_or_resume(args.out / "old", args.cfg, overrides | {"data.classes": old_classes})
 

@@ -32,7 +32,7 @@ from detect.evaluation.suspects import Suspects, distinct, find_suspects
 from detect.structures.table import AnnotationTable
 from detect.utils.files import folder_written_aside
 from detect.utils.overwriting import CONFIG
-from tools.resuming import train_or_resume
+from tools.resuming import keep_to_settings, train_or_resume
 
 SHARE = 0.05
 SHIFTS = 0.25, 0.5  # of a box's own size, which leaves an IoU of about 0.3 to 0.6
@@ -97,6 +97,7 @@ def objectlab(truth: AnnotationTable, found: Detections) -> Iterator[tuple[np.nd
 
 
 def train_on(splits: dict[Any, AnnotationTable], out: Path, cfg: str | None, overrides: dict[str, Any]) -> Path:
+    keep_to_settings(out, overrides | {"cfg": cfg})
     root = out / "data"
     if not root.exists():
         with folder_written_aside(root) as partial:

@@ -16,9 +16,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2]))  # run as a script,
 import detect
 from detect.cli import exit_status
 from detect.config import Config, load_config, parse_overrides
-from detect.utils.files import write_atomic, write_json
+from detect.utils.files import write_atomic
 from detect.utils.overwriting import CONFIG, RESULTS
-from tools.resuming import train_or_resume
+from tools.resuming import keep_to_settings, train_or_resume
 
 SCORES = {"AP": "map", "AP50": "ap50", "AP75": "ap75", "Small": "ap_small", "Medium": "ap_medium", "Large": "ap_large"}
 
@@ -45,14 +45,9 @@ def run_suite(args: argparse.Namespace) -> None:
     if not sets or not set(args.only or ()) <= sets.keys():
         raise detect.DetectError(f"The data sets in {args.folder} are: {', '.join(sets) or 'none'}.")
 
-    # Runs under other settings must never end up in one table.
-    overrides, record = parse_overrides(args.overrides), args.out / "settings.json"
+    overrides = parse_overrides(args.overrides)
     load_config(args.cfg, overrides)
-    settings = overrides | ({"cfg": args.cfg} if args.cfg else {})
-    if not record.exists():
-        write_json(record, settings)
-    elif json.loads(record.read_bytes()) != settings:
-        raise detect.DetectError(f"{args.out} holds a suite under other settings. Choose another --out.")
+    keep_to_settings(args.out, overrides | ({"cfg": args.cfg} if args.cfg else {}))
 
     for name in args.only or sets:
         keys = {"data.root": sets[name], "seed": args.seed, "eval.metric": "coco"}

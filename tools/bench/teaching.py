@@ -26,7 +26,7 @@ from detect.data.dataset import load_dataset
 from detect.data.writing import write_dataset
 from detect.structures.table import AnnotationTable
 from detect.utils.files import folder_written_aside
-from tools.resuming import train_or_resume
+from tools.resuming import keep_to_settings, train_or_resume
 
 HELD_OUT_SHARE = 0.2
 LABELLED, HELD_OUT = "labelled/ImageSets/Main/train.txt", "labelled/ImageSets/Main/val.txt"
@@ -47,8 +47,11 @@ def deal(table: AnnotationTable, share: float, photos: Path) -> None:
 def run(args: argparse.Namespace) -> None:
     overrides, photos = parse_overrides(args.overrides), args.out / "photos"
     config = load_config(args.cfg, overrides)
+    load_config(args.teacher, overrides)  # A mistyped recipe must not claim the folder.
+    table = load_dataset(config.data.folder, **config.data.dataset_options).train
+    keep_to_settings(args.out, overrides | {key: vars(args)[key] for key in ("cfg", "teacher", "share", "epochs")})
     if not photos.exists():
-        deal(load_dataset(config.data.folder, **config.data.dataset_options).train, args.share, photos)
+        deal(table, args.share, photos)
 
     def train(name: str, cfg: str | None, sources: list[str], keys: dict[str, Any]) -> TrainResult:
         splits = {"data.root": photos, "data.train": sources, "data.val": HELD_OUT}
