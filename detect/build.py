@@ -28,7 +28,7 @@ from detect.modeling.network import Network
 from detect.modeling.postprocess import Postprocess
 from detect.modeling.scheme import Scheme, SigmoidScheme, SoftmaxScheme
 from detect.modeling.tta import TTA, ZOOM, choose_views
-from detect.modeling.vit import ViTBackbone, is_plain_vit
+from detect.modeling.vit import TOKEN_STRIDE, ViTBackbone, is_plain_vit
 from detect.optim.freezing import freeze
 from detect.optim.groups import parameter_groups
 from detect.optim.muon import MuonAdamW
@@ -128,7 +128,11 @@ def build_batches(
     from detect.loading.augment import Augment  # Prediction never needs albumentations, which is slow to import.
     from detect.loading.loader import TrainingBatches
 
-    augment = Augment(build_resize(config), **config.augment_options, extra=parts.augment or ())
+    train, model = config.train, config.model
+    has_vit = parts.backbone is None and is_plain_vit(model.backbone)
+    is_frozen = model.starts_trained and not train.vit_blocks
+    stride = TOKEN_STRIDE if train.cache_tokens and has_vit and is_frozen else None
+    augment = Augment(build_resize(config), **config.augment_options, extra=parts.augment or (), origin_stride=stride)
     return TrainingBatches(table, augment, config.data.use_difficult, cache_bytes, config.train.balance_classes)
 
 

@@ -1,7 +1,7 @@
 """What a new run and a resumed one share: the process's set-up, loading the data, and training to the end."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from detect.engine.checkpointer import Checkpointer
 from detect.engine.distributed import Distributed, init_distributed
 from detect.engine.guards import DeadRun, explain_memory
 from detect.engine.step import TrainStep, prepare_for_training
+from detect.engine.token_cache import TokenCache
 from detect.engine.trainer import Trainer
 from detect.engine.validation import Validator
 from detect.errors import DetectError
@@ -171,6 +172,10 @@ class Job:
             repeats=config.augment.crops_per_image or 1,
             factors=repeat_factors(data.trainable) if train.balance_classes else None,
         )
+        tokens = None
+        if batches.augment.origin_stride:
+            tokens = TokenCache(batches.table, validator.resize, step.dtype, folder)
+            self.cleanup.enter_context(closing(tokens))
         return Trainer(
             step=step,
             batches=batches,
@@ -183,6 +188,7 @@ class Job:
             workers=self.workers,
             on_epoch=self.on_epoch,
             state=state,
+            tokens=tokens,
         )
 
 

@@ -297,6 +297,8 @@ class TrainConfig(Section):
     """How many of a pretrained plain ViT's last blocks learn. More than it has: its embeddings too."""
     layer_decay: Annotated[float, Field(gt=0, le=1)] = 0.75
     """Each block of a pretrained plain ViT learns at this share of the next one's rate."""
+    cache_tokens: bool = False
+    """Run a frozen plain ViT once on each training image, and move its tokens as the augmentation moves the pixels."""
     start_scale: Annotated[float, Field(ge=0.25, le=1)] = 0.5
     """Start on inputs this share of their full side, and grow them over three quarters of the run."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9

@@ -57,11 +57,12 @@ _RULES = (
     _Rule(("model.tower_depth", "model.norm"), lambda config: config.model.head == "retinanet", "model.head=retinanet"),
     _Rule(("model.pretrained", "model.backbone_weights"), lambda config: not config.model.init_file, "model.init=null"),
     _Rule(
-        ("train.backbone_lr_scale", "train.freeze_to_stride", "train.freeze_depthwise"),
+        ("train.backbone_lr_scale", "train.freeze_to_stride", "train.freeze_depthwise", "train.cache_tokens"),
         lambda config: config.model.starts_trained,
         "model.pretrained=true",
     ),
     _Rule(("train.layer_decay",), lambda config: config.train.vit_blocks > 0, "train.vit_blocks of 1 or more"),
+    _Rule(("train.cache_tokens",), lambda config: not config.train.vit_blocks, "train.vit_blocks=0"),
     _Rule(("data.val_share",), lambda config: not config.data.val, "no data.val"),
     _Rule(("train.epochs",), lambda config: config.train.minutes is None, "train.minutes=null"),
     _Rule(("train.decay_at",), lambda config: config.train.schedule == "step", "train.schedule=step"),

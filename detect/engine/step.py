@@ -126,7 +126,7 @@ class TrainStep:
             images = to_device(part.images, self.device).contiguous(memory_format=memory_format(self.device))
             with module.no_sync() if world_size > 1 and target is not targets[-1] else nullcontext():
                 with precision(self.device, self.dtype):
-                    outputs = module(images)
+                    outputs = module(images, part.tokens)
                     kept = {"keep_loss": self.teacher.loss(images, outputs, target)} if self.teacher else {}
                 terms = self.criterion(outputs, target) | kept
                 losses = torch.stack(list(terms.values())) / positives

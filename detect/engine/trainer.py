@@ -14,6 +14,7 @@ from detect.engine.feed import StepFeed
 from detect.engine.guards import STEPS_TO_LEARN, DeadRun, DeadRunGuard, LostImageGuard, NonFiniteGuard
 from detect.engine.selection import is_no_better_than_chance, standard_error
 from detect.engine.step import StepResult, TrainStep
+from detect.engine.token_cache import TokenCache
 from detect.engine.validation import Validation, Validator
 from detect.loading.loader import Batch, StepSampler, TrainingBatches, open_loader
 from detect.loading.plan import MAX_VALIDATIONS
@@ -46,6 +47,7 @@ class Trainer:
         validate_every: in epochs; None for at most `MAX_VALIDATIONS` times.
         workers: the loader's processes.
         on_epoch: called in the primary process with each row of metrics.jsonl.
+        tokens: stands in for a frozen ViT.
     """
 
     step: TrainStep
@@ -59,6 +61,7 @@ class Trainer:
     workers: int = 0
     on_epoch: Callable[[Row], Any] | None = None
     state: RunState = field(default_factory=RunState)
+    tokens: TokenCache | None = None
 
     def __post_init__(self) -> None:
         self.distributed, self.folder = self.step.distributed, self.checkpointer.folder
@@ -106,13 +109,15 @@ class Trainer:
     def _train_epoch(self, feed: StepFeed, bars: Progress, stop: StopRequest) -> None:
         settings, state, totals = self.settings, self.state, self.state.current
         task = bars.task_ids[0] if bars.task_ids else bars.add_task("", total=1, note="")
+        if self.tokens:
+            self.tokens.seconds = 0
         while totals.steps < self.sampler.steps and self.progress < 1:
             started = time.perf_counter()
             parts = feed.take()
             totals.waiting += time.perf_counter() - started
             rate = rate_factor(settings, state.step, self.progress)
             self._seed_step()
-            result = self.step(parts, rate, feed.load_ahead)
+            result = self.step(self._with_tokens(parts), rate, feed.load_ahead)
             self._check_step(parts, result)
             seconds, signal_number = self._agree(time.perf_counter() - started, stop.number)
             state.add_step(None if result.non_finite else result.losses, seconds, settings.lr * rate)
@@ -124,6 +129,15 @@ class Trainer:
                 raise Stopped(signal_number)
             if state.seconds - self.saved_seconds >= 60 * settings.save_minutes:
                 self._save()
+
+    def _with_tokens(self, parts: list[Batch]) -> list[Batch]:
+        if not (tokens := self.tokens):
+            return parts
+
+        def add(module: Any, part: Batch) -> Batch:
+            return tokens.add_to(part, getattr(module, "module", module).backbone)  # DDP wraps the network.
+
+        return self.step.replicas.map(add, parts)
 
     def _seed_step(self) -> None:
         """Some backbones drop paths at random. Seeding each step makes that resumable with no state to store."""
@@ -184,7 +198,8 @@ class Trainer:
         state, epochs = self.state, self.settings.epochs or 1
         if self.settings.minutes:
             return 60 * self.settings.minutes - state.seconds
-        pace = state.current.seconds / self.resizing.mean_pixels(state.epoch / epochs, self.progress)
+        spent_once = self.tokens.seconds / len(self.step.replicas) if self.tokens else 0
+        pace = (state.current.seconds - spent_once) / self.resizing.mean_pixels(state.epoch / epochs, self.progress)
         return pace * self.resizing.mean_pixels(self.progress, 1) * (epochs - state.epoch - 1)
 
     def _validate_if_due(self, validate: Validate) -> tuple[Validation | None, bool]:

@@ -5,12 +5,13 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from detect.errors import DetectError
-from detect.loading.crops import MIN_VISIBLE, cut_crop
+from detect.loading.crops import MIN_VISIBLE, place_crop
+from detect.loading.origins import cell_origins, coordinate_map
 from detect.loading.resize import PAD_VALUE, Resize, halved_towards, resample
 from detect.utils.images import ImageSource, read_reduced
 
@@ -19,6 +20,13 @@ os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")  # or importing it calls 
 import albumentations as A  # noqa: E402
 
 KEPT_ZOOM = 1.25  # A photo that crops are cut from is held at this many times its size in prediction.
+
+
+class Augmented(NamedTuple):
+    image: np.ndarray  # uint8 [H, W, 3]
+    boxes: np.ndarray  # the [K, 4] still in view
+    rows: np.ndarray  # their [K] rows in the given boxes
+    origins: np.ndarray | None  # see `cell_origins`
 
 
 class Augment:
@@ -31,6 +39,7 @@ class Augment:
         scale: the most to zoom in or out by.
         color: the strength of the changes to brightness, contrast, saturation and hue.
         extra: albumentations transforms to run afterwards.
+        origin_stride: the side of the cells whose origins are wanted, if any are.
     """
 
     def __init__(
@@ -43,8 +52,9 @@ class Augment:
         scale: float = 1.5,
         color: float = 0.2,
         extra: Sequence[Any] = (),
+        origin_stride: int | None = None,
     ) -> None:
-        self.resize, self.scale, self.crop = resize, scale, crop
+        self.resize, self.scale, self.crop, self.origin_stride = resize, scale, crop, origin_stride
         self.size = crop or resize.size
         self.transforms: list[Any] = [A.HorizontalFlip(p=flip), A.VerticalFlip(p=vertical_flip)]
         if color:
@@ -81,34 +91,40 @@ class Augment:
         size: tuple[int, int] | None = None,
         is_region: np.ndarray | None = None,
         weights: np.ndarray | None = None,
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    ) -> Augmented:
         """Augment uint8 [h, w, 3] `image`, whose [M, 4] `boxes` are in the pixels of its `original` (width, height).
 
-        Returns the uint8 [H, W, 3] input, the [K, 4] boxes still in view, and their [K] rows in `boxes`. The input is
-        of (width, height) `size`, or else full-sized. The result depends on `seed` alone, whichever process makes it.
+        It is of (width, height) `size`, or else full-sized, and depends on `seed` alone, whichever process makes it.
         [M] `is_region` marks the boxes that are regions to ignore. A crop is placed round a box by their [M] `weights`.
         """
         size, random = size or self.size, np.random.default_rng(seed)
         zoom = self.scale ** random.uniform(-1, 1)
         fractions = (boxes / np.tile(original, 2)).clip(0, 1).astype(np.float32)  # it raises on a box a hair outside
         rows = np.flatnonzero((fractions[:, 2:] > fractions[:, :2]).all(1))
+        shape = image.shape[1], image.shape[0]
         if self.crop is None:
-            zoomed = replace(self.resize, size=size).content(original, zoom)
+            window, zoomed = np.array([0, 0, *shape]), replace(self.resize, size=size).content(original, zoom)
         else:
             whole = self.resize.content(original, zoom * math.sqrt(math.prod(size) / math.prod(self.crop)))
-            image, zoomed, fractions, rows = cut_crop(image, whole, size, fractions, rows, is_region, random, weights)
+            window, zoomed, fractions, rows = place_crop(
+                shape, whole, size, fractions, rows, is_region, random, weights
+            )
+        image = image[window[1] : window[3], window[0] : window[2]]
         is_as_predicted = self.crop is None and size == self.size
         image = resample(image if is_as_predicted else halved_towards(image, zoomed), zoomed)
 
         pipeline = self._pipeline(size)
         pipeline.set_random_seed(int(random.integers(2**32)))
-        result = pipeline(image=image, bboxes=np.column_stack([fractions[rows], rows]).astype(np.float32))
+        mask = {"mask": coordinate_map(zoomed, window / np.tile(shape, 2))} if self.origin_stride else {}
+        result = pipeline(image=image, bboxes=np.column_stack([fractions[rows], rows]).astype(np.float32), **mask)
         image, kept = result["image"], np.asarray(result["bboxes"], np.float32).reshape(-1, 5)
         if not isinstance(image, np.ndarray) or image.dtype != np.uint8 or image.shape[2:] != (3,):
             raise DetectError("augment must leave uint8 RGB arrays. The network normalises them itself.")
         if image.shape[1::-1] != size:  # One of the user's transforms has cropped or turned it.
             image = resample(image, size)
-        return image, kept[:, :4] * np.array(size * 2, np.float32), kept[:, 4].astype(np.int64)
+        stride = self.origin_stride
+        origins = cell_origins(result["mask"], (size[0] // stride, size[1] // stride)) if stride else None
+        return Augmented(image, kept[:, :4] * np.array(size * 2, np.float32), kept[:, 4].astype(np.int64), origins)
 
     def _pipeline(self, size: tuple[int, int]) -> A.Compose:
         if size not in self._pipelines:

@@ -24,7 +24,7 @@ def contact_sheet(table: AnnotationTable, augment: Augment, seed: int = 0) -> Im
         except DetectError:
             cells += [(text, Image.new("RGB", (1, 1))) for text in (table.path(index).name, "cannot be decoded")]
             continue
-        changed, moved, kept = augment(image, size, boxes, seed + index)
+        changed, moved, kept, _ = augment(image, size, boxes, seed + index)
         cells.append((table.path(index).name, _cell(image, boxes / np.tile(size, 2), labels, table)))
         cells.append(("augmented", _cell(changed, moved / np.tile(changed.shape[1::-1], 2), labels[kept], table)))
 

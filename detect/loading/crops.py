@@ -29,8 +29,8 @@ def choose_window(
     return np.concatenate([corner, corner + sides])
 
 
-def cut_crop(
-    image: np.ndarray,
+def place_crop(
+    shape: tuple[int, int],
     whole: tuple[int, int],
     size: tuple[int, int],
     fractions: np.ndarray,
@@ -39,15 +39,14 @@ def cut_crop(
     random: np.random.Generator,
     weights: np.ndarray | None = None,
 ) -> tuple[np.ndarray, tuple[int, int], np.ndarray, np.ndarray]:
-    """Cut out what fills `size` once the image is scaled to `whole`. Only that part then needs resampling.
+    """Choose what fills `size` once an image of `shape` is scaled to `whole`. Only that part then needs resampling.
 
     `fractions` are the [M, 4] boxes in fractions of the image, and `rows` those of them that count. An ignored region,
     by [M] `is_region`, is kept however little of it shows, or a crop from inside a crowd would be taught as background.
     [M] `weights` are those of `choose_window`.
 
-    Returns the part, its (width, height) when scaled, the [M, 4] boxes in fractions of it, and the rows still in view.
+    Returns the part as xyxy, its size when scaled, the [M, 4] boxes in fractions of it, and the rows still in view.
     """
-    shape = image.shape[1], image.shape[0]
     scales, boxes = np.divide(whole, shape), fractions * np.tile(shape, 2)
     window = choose_window(shape, tuple(size / scales), boxes[rows], random, None if weights is None else weights[rows])
     corner, sides = window[:2], window[2:] - window[:2]
@@ -56,7 +55,7 @@ def cut_crop(
     least_share = MIN_VISIBLE if is_region is None else np.where(is_region[rows], 0, MIN_VISIBLE)
     visible = _areas(clipped[rows]) > least_share * _areas(moved[rows])
     width, height = np.where(np.less(sides, shape), size, np.minimum(whole, size)).tolist()
-    return image[window[1] : window[3], window[0] : window[2]], (width, height), clipped, rows[visible]
+    return window, (width, height), clipped, rows[visible]
 
 
 def _areas(boxes: np.ndarray) -> np.ndarray:

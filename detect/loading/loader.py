@@ -37,6 +37,8 @@ class Batch(NamedTuple):
     truth: GroundTruth
     indices: list[int]  # of the images, in the table
     unreadable: list[str]  # why images were skipped
+    origins: Tensor | None = None  # [B, h, w, 2] where each cell came from in its image, if the augmentation tells
+    tokens: Tensor | None = None  # [B, C, h, w] from a token cache
 
     @property
     def size(self) -> Size:
@@ -120,7 +122,7 @@ class TrainingBatches(Dataset):
     def _batch(self, request: BatchRequest) -> Batch:
         width, height = size = request.size or self.augment.size
         images = np.empty((len(request.draws), height, width, 3), np.uint8)
-        boxes, labels, indices = [], [], []
+        boxes, labels, indices, origins = [], [], [], []
         unreadable: list[str] = []
         for place, (wanted, seed) in enumerate(request.draws):
             if not place or wanted != request.draws[place - 1][0]:
@@ -128,11 +130,14 @@ class TrainingBatches(Dataset):
             rows = self.table.rows(index)
             own_boxes, is_region = self.table.boxes[rows], self.labels[rows] == IGNORE_REGION
             weights = None if self.weights is None else self.weights[rows]
-            images[place], kept_boxes, kept = self.augment(pixels, original, own_boxes, seed, size, is_region, weights)
-            boxes.append(kept_boxes)
-            labels.append(self.labels[rows][kept])
+            augmented = self.augment(pixels, original, own_boxes, seed, size, is_region, weights)
+            images[place] = augmented.image
+            boxes.append(augmented.boxes)
+            labels.append(self.labels[rows][augmented.rows])
             indices.append(index)
-        return Batch(torch.from_numpy(images), GroundTruth.gather(boxes, labels), indices, unreadable)
+            origins.append(augmented.origins)
+        batch = Batch(torch.from_numpy(images), GroundTruth.gather(boxes, labels), indices, unreadable)
+        return batch._replace(origins=torch.from_numpy(np.array(origins))) if self.augment.origin_stride else batch
 
     def _first_readable(self, start: int, unreadable: list[str]) -> tuple[int, np.ndarray, Size]:
         """The index, pixels and full size of the image `start` or of the next good one. Failures join `unreadable`."""

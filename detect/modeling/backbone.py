@@ -13,7 +13,7 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from detect.errors import DetectError, suggest
-from detect.modeling.layers import ChannelsLastGELU
+from detect.modeling.layers import ChannelsLastGELU, OneDNNLinear
 
 STRIDES = (8, 16, 32)
 _WEIGHTS_KEY = "model.backbone_weights"
@@ -42,8 +42,9 @@ class Backbone(nn.Module):
         maps = self.body(self._normalised(images))
         return list(maps.values() if isinstance(maps, Mapping) else maps)
 
-    def forward(self, images: Tensor) -> list[Tensor]:
-        maps = self.all_maps(images)
+    def forward(self, images: Tensor, **known: Tensor) -> list[Tensor]:
+        """`known` is what a kind of backbone need not then work out, such as a ViT's tokens."""
+        maps = self.all_maps(images, **known)
         return [maps[index] for index in self.chosen]
 
     def _normalised(self, images: Tensor) -> Tensor:
@@ -131,7 +132,7 @@ def create_timm_model(
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:
-        return timm.create_model(name, pretrained=pretrained or bool(weights), **options)
+        model = timm.create_model(name, pretrained=pretrained or bool(weights), **options)
     except Exception as error:  # timm, the hub client and the weight readers each raise their own kinds
         advice = (
             f"\nOffline, set {key}=FILE; or train from scratch with model.pretrained=false."
@@ -142,3 +143,7 @@ def create_timm_model(
         raise DetectError(f"Could not load model.backbone {name!r}: {reason}{advice}") from error
     finally:
         logger.setLevel(level)
+    for layer in model.modules():
+        if type(layer) is nn.Linear:
+            layer.__class__ = OneDNNLinear
+    return model

@@ -32,3 +32,17 @@ class ChannelsLastGELU(nn.Module):
         if not torch.compiler.is_compiling() and values.is_contiguous(memory_format=torch.channels_last):
             return F.gelu(values.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
         return F.gelu(values)
+
+
+class OneDNNLinear(nn.Linear):
+    """A linear layer. torch gives float32 products to MKL, which takes twice as long as oneDNN on AMD's processors."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        if torch.compiler.is_compiling() or torch.is_grad_enabled() or not _goes_to_mkl(values):
+            return super().forward(values)
+        return super().forward(values.to_mkldnn()).to_dense()
+
+
+def _goes_to_mkl(values: Tensor) -> bool:
+    is_float32 = values.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return is_float32 and values.is_cpu and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()

@@ -59,8 +59,9 @@ class Network(nn.Module):
     def device(self) -> torch.device:
         return self.backbone.mean.device
 
-    def forward(self, images: Tensor) -> dict[str, Tensor]:
-        maps = self.levels(images)
+    def forward(self, images: Tensor, tokens: Tensor | None = None) -> dict[str, Tensor]:
+        """`tokens` stand in for those of a ViT backbone."""
+        maps = self.levels(images) if tokens is None else self.neck(self.backbone(images, tokens=tokens))
         if not torch.compiler.is_compiling():
             self._note_grids(images, maps)
         return self.heads(maps)

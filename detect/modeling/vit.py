@@ -57,16 +57,24 @@ class ViTBackbone(Backbone):
         self.strides, self.chosen = self.detail.strides, self.detail.chosen
         self.channels = [fine, middle + 2 * body.embed_dim, coarse + body.embed_dim]
 
-    def all_maps(self, images: Tensor) -> list[Tensor]:
+    def tokens(self, images: Tensor) -> Tensor:
+        """[B, 3, H, W] images -> [B, 2 * embed_dim, H / 16, W / 16]: the earlier block's tokens, and the last one's."""
         # Whatever the size of a patch, the image is scaled so that there is a token for each cell of stride 16.
         sides = [side // TOKEN_STRIDE * self.patch for side in images.shape[2:]]
         scaled = F.interpolate(self._normalised(images), sides, mode="bilinear")
         self._choose_attention(scaled)
-        earlier, last = self.body.forward_intermediates(
+        tapped = self.body.forward_intermediates(
             scaled, indices=self.taps, norm=True, output_fmt="NCHW", intermediates_only=True
         )
+        return torch.cat(tapped, 1)
+
+    def all_maps(self, images: Tensor, tokens: Tensor | None = None) -> list[Tensor]:
+        """Given the images' `tokens`, the ViT is not run."""
+        tokens = self.tokens(images) if tokens is None else tokens
+        last = tokens[:, self.body.embed_dim :]
         *fine, middle, coarse = self.detail.all_maps(images)
-        return [*fine, torch.cat([middle, earlier, last], 1), torch.cat([coarse, F.avg_pool2d(last, 2)], 1)]
+        middle, coarse = middle.to(tokens.dtype), coarse.to(tokens.dtype)  # or `cat` would widen the many tokens
+        return [*fine, torch.cat([middle, tokens], 1), torch.cat([coarse, F.avg_pool2d(last, 2)], 1)]
 
     def _choose_attention(self, scaled: Tensor) -> None:
         """In bfloat16 on a CPU, two plain products take half the time of torch's fused attention, but more memory."""

@@ -26,7 +26,7 @@ def test_boxes_follow_their_pixels_into_a_crop(crop, size):
     pixels, original = augment.read(photo(), SIZE)
     seen = []
     for seed in range(60):
-        image, boxes, rows = augment(pixels, original, BOXES, seed, size)
+        image, boxes, rows, _ = augment(pixels, original, BOXES, seed, size)
         assert image.shape[1::-1] == (size or crop)
         for box, row in zip(boxes, rows, strict=True):
             ys, xs = np.nonzero(image[..., row] > 127)

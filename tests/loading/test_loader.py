@@ -32,7 +32,7 @@ def test_boxes_follow_their_pixels(size, pad):
     augment = Augment(Resize(size, "pad" if pad else "stretch"), vertical_flip=0.5, scale=2, color=0)
     seen = set()
     for seed in range(30):
-        image, boxes, rows = augment(photo(), (200, 100), BOX, seed)
+        image, boxes, rows, _ = augment(photo(), (200, 100), BOX, seed)
         assert image.shape == (size[1], size[0], 3)
         if len(rows):
             ys, xs = np.nonzero(image[..., 0] > 127)
@@ -44,7 +44,7 @@ def test_boxes_follow_their_pixels(size, pad):
 @pytest.mark.parametrize("pad", [False, True])
 def test_with_everything_off_training_sees_what_prediction_sees(pad):
     resize = Resize((100, 100), "pad" if pad else "stretch")
-    image, boxes, _ = Augment(resize, flip=0, scale=1, color=0)(photo(), (200, 100), BOX, 3)
+    image, boxes, _, _ = Augment(resize, flip=0, scale=1, color=0)(photo(), (200, 100), BOX, 3)
     np.testing.assert_array_equal(image, resize(photo(), (200, 100)))
     np.testing.assert_allclose(boxes, [[30, 15, 60, 35] if pad else [30, 30, 60, 70]], atol=1e-3)
 

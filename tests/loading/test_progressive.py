@@ -20,7 +20,7 @@ def test_boxes_follow_their_pixels_at_a_reduced_size():
     image = np.zeros((600, 1000, 3), np.uint8)
     image[150:300, 125:500] = 255
     augment = Augment(Resize((256, 128)), flip=0, scale=1, color=0)
-    small, boxes, _ = augment(image, (1000, 600), np.array([[125.0, 150, 500, 300]]), 0, (64, 64))
+    small, boxes, _, _ = augment(image, (1000, 600), np.array([[125.0, 150, 500, 300]]), 0, (64, 64))
     ys, xs = np.nonzero(small[..., 0] > 127)
     assert boxes.tolist() == [[xs.min(), ys.min(), xs.max() + 1, ys.max() + 1]] == [[8, 16, 32, 32]]
 

@@ -69,3 +69,11 @@ def test_its_export_takes_any_shape(tmp_path, shapes):
     ours, exported = (detect.Detector.load(tmp_path / name, "cpu")(image) for name in ("best.pt", "model.onnx"))
     assert len(ours)
     np.testing.assert_allclose(exported.scores[:5], ours.scores[:5], atol=1e-3)
+
+
+def test_linear_layers_give_the_float64_product_without_gradients_too():
+    layer = ViTBackbone("test_vit", (64, 64), pretrained=False).body.blocks[0].mlp.fc1
+    values = torch.randn(2, 5, 3, layer.in_features, generator=torch.Generator().manual_seed(0)).transpose(1, 2)
+    with torch.no_grad():
+        layer.bias.normal_()
+        torch.testing.assert_close(layer(values), (values.double() @ layer.weight.double().T + layer.bias).float())

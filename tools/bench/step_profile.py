@@ -2,7 +2,7 @@
 
     python tools/bench/step_profile.py [--cfg RECIPE] data.root=FOLDER [device=cuda] [key=value ...]
 
-The weights are random, so nothing is fetched. Loading is not counted.
+The weights are random, so nothing is fetched. Loading is not counted. A ViT is run whatever train.cache_tokens says.
 """
 
 import argparse
