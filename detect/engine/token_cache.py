@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from detect.device import precision
+from detect.device import precision, to_device
 from detect.errors import DetectError
 from detect.loading.inputs import prepare
 from detect.loading.loader import Batch
@@ -59,7 +59,7 @@ class TokenCache:
         started, device = time.perf_counter(), backbone.mean.device
         image = prepare(self.table.image(index), self.resize)
         with torch.no_grad(), precision(device, self.dtype):
-            tokens = backbone.tokens(torch.from_numpy(image.pixels).to(device).permute(2, 0, 1)[None])[0]
+            tokens = backbone.tokens(to_device(image.pixels[None], device))[0]
         # Origins are in fractions of the image, so the tokens of any padding are cut off.
         rows = max(1, round(tokens.shape[1] * image.content[1] / image.pixels.shape[0]))
         columns = max(1, round(tokens.shape[2] * image.content[0] / image.pixels.shape[1]))

@@ -94,7 +94,7 @@ class Augment:
     ) -> Augmented:
         """Augment uint8 [h, w, 3] `image`, whose [M, 4] `boxes` are in the pixels of its `original` (width, height).
 
-        It is of (width, height) `size`, or else full-sized, and depends on `seed` alone, whichever process makes it.
+        The result is of (width, height) `size`, or else full-sized, and depends on `seed` alone, in any process.
         [M] `is_region` marks the boxes that are regions to ignore. A crop is placed round a box by their [M] `weights`.
         """
         size, random = size or self.size, np.random.default_rng(seed)
