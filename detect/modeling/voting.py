@@ -1,9 +1,11 @@
 """Box voting (Gidaris and Komodakis, 2015). Neighbouring anchors err in different ways, so their mean fits better.
 
-It uses only what NumPy and torch have in common, so that the same lines serve prediction and the exported graph.
+The weights use only what NumPy and torch have in common, so the same lines serve prediction and the exported graph.
 """
 
 from typing import Any
+
+import numpy as np
 
 from detect.structures.detections import Detections
 
@@ -11,22 +13,45 @@ VOTER_IOU = 0.4
 VOTER_SHARE = 0.5  # of the kept box's score. Since that is relative, the score threshold never moves a box.
 
 
-def vote(kept: Detections, voters: Detections) -> Any:
-    """[..., D] boxes that NMS kept, and the [..., N] candidates that they are among -> [..., D, 4] mean boxes.
+def vote(kept: Detections, voters: Detections) -> np.ndarray:
+    """Arrays of [D] boxes that NMS kept, and of the [N] candidates that they are among -> [D, 4] mean boxes."""
+    rows, columns = _pairs_that_may_count(kept, voters)
+    paired = Detections(*(each.take(columns, 0) for each in voters))
+    weights = _weights(Detections(*(each.take(rows, 0) for each in kept)), paired)
+    sums = [np.bincount(rows, weights * edge) for edge in paired.boxes.T]
+    return (np.stack(sums, 1) / np.bincount(rows, weights)[:, None]).astype(kept.boxes.dtype)
+
+
+def vote_in_graph(kept: Detections, voters: Detections) -> Any:
+    """The same for [B, D] and [B, N] tensors, by weighing every pair -> [B, D, 4]."""
+    down, across = Detections(*(each[:, :, None] for each in kept)), Detections(*(each[:, None] for each in voters))
+    weights = _weights(down, across)
+    return weights @ voters.boxes / weights.sum(-1)[..., None]
+
+
+def _pairs_that_may_count(kept: Detections, voters: Detections) -> tuple[np.ndarray, np.ndarray]:
+    """The places in `kept` and in `voters` of the few pairs that can have any weight, such as a box and itself."""
+    left, top, right, bottom = kept.boxes.T[:, :, None]
+    x1, y1, x2, y2 = np.ascontiguousarray(voters.boxes.T)
+    may_count = (kept.labels[:, None] == voters.labels) & (VOTER_SHARE * kept.scores[:, None] < voters.scores)
+    may_count &= (x1 < right) & (left < x2) & (y1 < bottom) & (top < y2)
+    return np.divmod(np.flatnonzero(may_count), len(voters.scores))
+
+
+def _weights(kept: Detections, voters: Detections) -> Any:
+    """How much each voter counts for the kept box that it is paired with.
 
     A candidate of the same class counts by how far its IoU passes VOTER_IOU, times how far its share of the kept box's
     score passes VOTER_SHARE. Both fade to nothing, so a tiny change in the image never makes a box jump.
     """
-    overlaps = (_pairwise_iou(kept.boxes, voters.boxes) - VOTER_IOU).clip(min=0)
-    shares = (voters.scores[..., None, :] / kept.scores[..., :, None]).clip(VOTER_SHARE, 1.0) - VOTER_SHARE
-    is_same_class = kept.labels[..., :, None] == voters.labels[..., None, :]
-    weights = overlaps * shares * is_same_class
-    return weights @ voters.boxes / weights.sum(-1)[..., None]
+    overlaps = (_iou(kept.boxes, voters.boxes) - VOTER_IOU).clip(min=0)
+    shares = (voters.scores / kept.scores).clip(VOTER_SHARE, 1.0) - VOTER_SHARE
+    return overlaps * shares * (kept.labels == voters.labels)
 
 
-def _pairwise_iou(boxes: Any, others: Any) -> Any:
-    left, top, right, bottom = (boxes[..., :, None, edge] for edge in range(4))
-    x1, y1, x2, y2 = (others[..., None, :, edge] for edge in range(4))
+def _iou(boxes: Any, others: Any) -> Any:
+    left, top, right, bottom = (boxes[..., edge] for edge in range(4))
+    x1, y1, x2, y2 = (others[..., edge] for edge in range(4))
     across = (right.clip(max=x2) - left.clip(min=x1)).clip(min=0)
     down = (bottom.clip(max=y2) - top.clip(min=y1)).clip(min=0)
     shared = across * down
