@@ -34,6 +34,15 @@ def export(folder, *words):
     return main(["export", "--checkpoint", str(folder / "best.pt"), "--out", str(folder / "model.onnx"), *words])
 
 
+def order_like(found, boxes, scores, labels):
+    """The places of `found`'s detections among these. Only scores that tie to rounding may have changed places."""
+    distances = np.abs(found.boxes[:, None] - boxes).sum(-1) + 1e3 * (found.labels[:, None] != labels)
+    order = np.array([row.argmin() for row in distances], int)
+    assert sorted(order) == list(range(len(boxes)))
+    np.testing.assert_allclose(scores[order], scores, atol=1e-6)
+    return order
+
+
 @pytest.fixture(scope="module")
 def images(shapes):
     photos = [Image.open(shapes / f"JPEGImages/val_000{index}.jpg").resize((96, 64)) for index in (1, 4)]
@@ -64,9 +73,10 @@ def test_detections_equal_torchs(exported, images, rows, blank_is_empty):
         boxes, scores, labels, count = output
         assert count == len(found)
         assert (count == 0) == (row == 1) if blank_is_empty and row else count > 0 or blank_is_empty
-        np.testing.assert_allclose(boxes[:count], found.boxes, atol=1e-3)
-        np.testing.assert_allclose(scores[:count], found.scores, atol=1e-3)
-        assert labels.tolist() == [*found.labels, *[-1] * (100 - count)] and not scores[count:].any()
+        order = order_like(found, boxes[:count], scores[:count], labels[:count])
+        np.testing.assert_allclose(boxes[order], found.boxes, atol=1e-3)
+        np.testing.assert_allclose(scores[order], found.scores, atol=1e-3)
+        assert [*labels[order], *labels[count:]] == [*found.labels, *[-1] * (100 - count)] and not scores[count:].any()
 
 
 def test_metadata_and_no_paths(exported):
@@ -93,9 +103,10 @@ def test_the_lines_in_the_docs_run_without_torch(exported, shapes):
 
 
 def assert_same(ours, theirs):
-    assert ours.names == theirs.names != [] and ours.size == theirs.size
-    np.testing.assert_allclose(ours.boxes, theirs.boxes, atol=2e-3)
-    np.testing.assert_allclose(ours.scores, theirs.scores, atol=1e-4)
+    order = order_like(theirs, ours.boxes, ours.scores, ours.labels)
+    assert [ours.names[place] for place in order] == theirs.names != [] and ours.size == theirs.size
+    np.testing.assert_allclose(ours.boxes[order], theirs.boxes, atol=2e-3)
+    np.testing.assert_allclose(ours.scores[order], theirs.scores, atol=1e-4)
 
 
 @pytest.mark.parametrize(
