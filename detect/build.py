@@ -1,6 +1,7 @@
 """The one place where config becomes objects. A part that the user passes takes the place of the config's."""
 
 import copy
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -41,8 +42,10 @@ if TYPE_CHECKING:
 
 BOX_BETA = 0.11  # about the size of a matched anchor's error, in RetinaNet's coding
 ATSS_CELLS = 9  # of each level, whose anchors are an object's candidates
+SCORED_PIXELS = 8 * 640**2  # in one batch
 
 _NO_PARTS = UserParts()
+_CPU = torch.device("cpu")
 _SCHEMES = {
     "sigmoid_focal": SigmoidScheme,
     "quality_focal": SigmoidScheme,
@@ -121,17 +124,28 @@ def build_resize(config: Config) -> Resize:
     return Resize(**config.data.resize_options)
 
 
+def scoring_batch_size(config: Config, device: torch.device) -> int:
+    """How many images validation and prediction take at once."""
+    fitting = max(1, SCORED_PIXELS // math.prod(config.data.size))
+    return config.eval.batch_size or min(fitting, 32 if device.type == "cuda" else 8)
+
+
 def build_batches(
-    config: Config, table: AnnotationTable, parts: UserParts = _NO_PARTS, cache_bytes: float = 0
+    config: Config,
+    table: AnnotationTable,
+    parts: UserParts = _NO_PARTS,
+    cache_bytes: float = 0,
+    device: torch.device = _CPU,
 ) -> "TrainingBatches":
-    """The augmented batches of a table that is ready for training."""
+    """The augmented batches of a table that is ready for training on `device`."""
     from detect.loading.augment import Augment  # Prediction never needs albumentations, which is slow to import.
     from detect.loading.loader import TrainingBatches
 
     train, model = config.train, config.model
     has_vit = parts.backbone is None and is_plain_vit(model.backbone)
     is_frozen = model.starts_trained and not train.vit_blocks
-    stride = TOKEN_STRIDE if train.cache_tokens and has_vit and is_frozen else None
+    # On a GPU the ViT is cheap, and tokens from a file could not be part of a CUDA graph.
+    stride = TOKEN_STRIDE if train.cache_tokens and has_vit and is_frozen and device.type != "cuda" else None
     augment = Augment(build_resize(config), **config.augment_options, extra=parts.augment or (), origin_stride=stride)
     return TrainingBatches(table, augment, config.data.use_difficult, cache_bytes, config.train.balance_classes)
 

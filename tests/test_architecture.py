@@ -15,7 +15,7 @@ LAYERS = [
     {"build"},
     {"modeling", "optim", "loading", "runs", "evaluation"},
     {"data", "config"},
-    {"structures", "losses", "utils", "device", "errors", "user_parts", "weights"},
+    {"structures", "losses", "utils", "device", "cuda_graphs", "errors", "user_parts", "weights"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 

@@ -138,7 +138,7 @@ def _run_checkpoint(
     path: Path, overrides: Overrides | None, parts: UserParts
 ) -> tuple[AnnotationTable, Detections, Scores]:
     # Imported here because scoring files needs no torch, which takes seconds to load.
-    from detect.build import build_postprocess, build_resize
+    from detect.build import build_postprocess, build_resize, scoring_batch_size
     from detect.device import pick_device, tune_process
     from detect.engine.guards import explain_memory
     from detect.engine.validation import Validator
@@ -164,7 +164,7 @@ def _run_checkpoint(
         build_postprocess(config, network),
         images.truth,
         metric=config.eval.metric,
-        batch_size=config.eval.batch_size,
+        batch_size=scoring_batch_size(config, device),
         seen_in_training=images.seen_in_training,
     )
     with explain_memory(config):

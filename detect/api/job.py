@@ -102,7 +102,7 @@ class Job:
 
     def build_batches(self, config: Config, data: Dataset) -> TrainingBatches:
         cache_bytes = 0 if self.workers else 1e9 * config.data.cache_gb / self.distributed.world_size
-        return build.build_batches(config, data.trainable, self.parts, cache_bytes)
+        return build.build_batches(config, data.trainable, self.parts, cache_bytes, self.device)
 
     def train(
         self,
@@ -155,7 +155,7 @@ class Job:
             build.build_postprocess(config, network),
             data.val,
             metric=config.eval.metric,
-            batch_size=config.eval.batch_size,
+            batch_size=build.scoring_batch_size(config, self.device),
             criterion=step.criterion,
             use_difficult=config.data.use_difficult,
             seen_in_training=data.shared_images,
@@ -237,6 +237,7 @@ def build_step(
         distributed=distributed,
         shared_images=train.batch_size // train.accumulate if is_all_ours else 0,
         teacher=teacher,
+        graphed=not {"backbone", "branches"} & set(parts.names()),  # A graph would run their Python only once.
     )
 
 

@@ -298,7 +298,7 @@ class TrainConfig(Section):
     layer_decay: Annotated[float, Field(gt=0, le=1)] = 0.75
     """Each block of a pretrained plain ViT learns at this share of the next one's rate."""
     cache_tokens: bool = False
-    """Run a frozen plain ViT once on each training image, and move its tokens as the augmentation moves the pixels."""
+    """On a CPU, run a frozen plain ViT once on each training image, and move its tokens with the augmentation."""
     start_scale: Annotated[float, Field(ge=0.25, le=1)] = 0.5
     """Start on inputs this share of their full side, and grow them over three quarters of the run."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
@@ -344,8 +344,8 @@ class EvalConfig(Section):
     """Detections kept for an image. Raised when the data has more objects than this in one image."""
     top_k: Count = 1000
     """Candidates that each level passes to NMS; at least max_detections. Raised for crowded images."""
-    batch_size: Count = 8
-    """Images scored at once by each process."""
+    batch_size: Count | None = None
+    """Images scored at once by each process. null: 8, or 32 on a GPU, and fewer if they are large."""
     every: Count | None = None
     """Validate every this many epochs, and at the end. null: at most 20 times a run, and fewer if scoring is slow."""
 

@@ -58,7 +58,8 @@ class Replicas:
         self.modules = [module, *(_sharing_weights(module) for _ in range(count - 1))]
         # A thread for each replica, since oneDNN keeps its compiled kernels by thread.
         self._threads = [ThreadPoolExecutor(1, "replica", torch.set_num_threads, (1,)) for _ in range(count - 1)]
-        self._weights = [[weight for weight in each.parameters() if weight.requires_grad] for each in self.modules]
+        sharing = self.modules if count > 1 else []
+        self._weights = [[weight for weight in each.parameters() if weight.requires_grad] for each in sharing]
 
     def __len__(self) -> int:
         return len(self.modules)

@@ -12,6 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from detect.device import precision, to_device
 from detect.engine.distributed import Distributed
+from detect.engine.graphed import GraphedNetwork
 from detect.engine.replicas import Replicas, count_replicas
 from detect.loading.loader import Batch
 from detect.modeling.criterion import Criterion, Targets
@@ -54,6 +55,7 @@ class TrainStep:
         distributed: the processes that share the step.
         shared_images: the images of a batch that replicas may share. 0 rules replicas out.
         teacher: adds `keep_loss`, which keeps an earlier model's classes.
+        graphed: whether one process on a GPU may replay the network's passes as CUDA graphs.
     """
 
     def __init__(
@@ -67,6 +69,7 @@ class TrainStep:
         distributed: Distributed = Distributed(),  # noqa: B008 (it is frozen)
         shared_images: int = 0,
         teacher: Teacher | None = None,
+        graphed: bool = False,
     ) -> None:
         self.network, self.criterion, self.optimizer = network, criterion, optimizer
         self.dtype, self.clip_grad_norm, self.distributed = dtype, clip_grad_norm, distributed
@@ -82,6 +85,9 @@ class TrainStep:
         if distributed.world_size > 1:
             # Batch norm does not read its statistics in training, so they are shared only before validation.
             wrapped: Any = DistributedDataParallel(network, **_NO_BUFFER_SYNC)
+            self.replicas = Replicas(wrapped)
+        elif graphed and self.device.type == "cuda":
+            wrapped = GraphedNetwork(network, self.weights)
             self.replicas = Replicas(wrapped)
         else:
             self.replicas = Replicas(network, count_replicas(network, shared_images, bool(live_norms)))

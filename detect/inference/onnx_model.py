@@ -99,7 +99,7 @@ class OnnxModel:
             raise DetectError(f"An exported model runs on the CPU here, not on {config.device}. Use the checkpoint.")
         for key in keys.keys() - {"device", "eval.batch_size", "eval.score_threshold"}:
             raise DetectError(f"{key} is built into an exported model. Give it to `detect export` instead.")
-        if "eval.batch_size" in keys:
+        if "eval.batch_size" in keys and config.eval.batch_size:
             self.batch_size = config.eval.batch_size
         if "eval.score_threshold" in keys:
             self.score_threshold = config.eval.score_threshold

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from detect.build import build_postprocess, build_resize
+from detect.build import build_postprocess, build_resize, scoring_batch_size
 from detect.config import Overrides, dotted_keys
 from detect.data.split_record import SplitRecord
 from detect.device import pick_device, precision, to_device, tune_process
@@ -35,7 +35,7 @@ class TorchModel:
         fold_batch_norm(network, lambda: [level.clone() for level in network.backbone(blank)])
         self.network = network.to(self.device).requires_grad_(False)
         self.resize, self.postprocess = build_resize(self.config), build_postprocess(self.config, network)
-        self.batch_size, self.tile_side = self.config.eval.batch_size, self.config.data.typical_side
+        self.batch_size, self.tile_side = scoring_batch_size(self.config, self.device), self.config.data.typical_side
         self.score_threshold = self.postprocess.score_threshold
         if "eval.score_threshold" not in overrides:
             self.score_threshold = DEFAULT_THRESHOLD if stored.score_threshold is None else stored.score_threshold

@@ -169,27 +169,30 @@ def open_loader(
         batch_size=None,
         sampler=sampler,
         num_workers=workers,
-        collate_fn=_unchanged,
+        collate_fn=_packed,
         pin_memory=pin,
         worker_init_fn=_start_worker,
         generator=torch.Generator(),  # leaves the global random state alone
     )
     stream: Any = iter(loader)
     try:
-        yield map(_checked, stream)
+        yield map(_unpacked, stream)
     finally:
         if workers:
             stream._shutdown_workers()
 
 
-def _unchanged(batch: Any) -> Any:
-    return batch
+def _packed(batch: Any) -> Any:
+    """Each tensor leaves a worker in shared memory of its own, which is slow to open. So small ones go as arrays."""
+    if isinstance(batch, DetectError):
+        return batch
+    return batch._replace(truth=[tensor.numpy() for tensor in batch.truth[:-1]])
 
 
-def _checked(batch: Batch | DetectError) -> Batch:
+def _unpacked(batch: Any) -> Batch:
     if isinstance(batch, DetectError):
         raise batch
-    return batch
+    return batch._replace(truth=GroundTruth._make([*map(torch.from_numpy, batch.truth), len(batch.images)]))
 
 
 def _start_worker(_: int) -> None:

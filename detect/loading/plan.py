@@ -29,7 +29,6 @@ CACHED_PIXELS = 2e8  # about what the default data.cache_gb holds
 MAX_VALIDATIONS = 20  # unless eval.every says otherwise
 SCORED_SHARE = 0.15  # pixels scored for each one trained on; scoring a pixel takes about a third as long
 TTA_COST = 4.2  # the pixels of all the views of an image, over its own
-BATCH_PIXELS = 8 * 640**2
 
 
 class Plan(NamedTuple):
@@ -137,9 +136,6 @@ def _plan_scoring(config: Config, cost: float) -> Config:
     every = math.ceil(cost / SCORED_SHARE)
     if config.eval.every is None and every > max(1, (config.train.epochs or 0) / MAX_VALIDATIONS):
         config = config.replace("eval", every=every)
-    if "batch_size" not in config.eval.model_fields_set:
-        fitting = max(1, BATCH_PIXELS // math.prod(config.data.size))
-        config = config.replace("eval", batch_size=min(config.eval.batch_size, fitting))
     return config
 
 

@@ -10,7 +10,7 @@ from detect.api.job import build_step
 from detect.build import build_network, build_progressive_resizing
 from detect.config import load_config
 from detect.engine.distributed import Distributed, init_distributed
-from detect.engine.replicas import count_replicas
+from detect.engine.replicas import Replicas, count_replicas
 from detect.loading.loader import Batch
 from detect.modeling.kernel_bugs import guard_convolutions, memory_format
 from detect.optim.schedule import rate_factor
@@ -124,6 +124,35 @@ def test_a_non_finite_step_changes_nothing(tiny, fault, device):
     hook.remove()
     assert step([batch([1, 2])], 1.0).non_finite is None
     assert all(value.isfinite().all() for value in network.state_dict().values())
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
+@pytest.mark.parametrize("backbone", ["test_resnet", "test_convnext"])
+def test_cuda_graphs_give_the_eager_gradients_and_statistics(tiny, backbone, precision):
+    keys = {**tiny, "model.backbone": backbone, "train.precision": precision, "train.optimizer": "muon"}
+    graphed, eager = (make_step(keys, device=torch.device("cuda:0")) for _ in range(2))
+    graphs = graphed.replicas.modules[0].replayed.graphs
+    eager.replicas = Replicas(eager.network)
+    # In turn: eager, graphs of one shape, one after an eager part, and graphs of two shapes.
+    for parts in [[[0, 1], [2, 3]]] * 3 + [[[0, 1, 2], [3, 4]]] * 5:
+        eager.network.load_state_dict(graphed.network.state_dict())
+        ours, plain = gradients(graphed, parts), gradients(eager, parts)
+        assert (ours - plain).norm() < (1e-2 if precision == "float32" else 5e-2) * plain.norm()
+        torch.testing.assert_close(graphed.statistics, eager.statistics, rtol=1e-3, atol=1e-3)
+        graphed.optimizer.step()
+        for step in (graphed, eager):
+            step.optimizer.zero_grad()
+    assert len(graphs) == 2 and all(graphs.values())
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+def test_a_network_that_waits_for_cuda_trains_without_graphs(tiny):
+    step, seen = make_step(tiny, device=torch.device("cuda:0")), []
+    step.network.neck.register_forward_hook(lambda _, __, maps: seen.append(maps[0].sum().item()))
+    assert all(step([batch([0, 1])], 1.0).non_finite is None for _ in range(6))
+    assert list(step.replicas.modules[0].replayed.graphs.values()) == [None]
+    assert len(set(seen[-3:])) == 3
 
 
 def test_frozen_norm_stays_as_it_was(tiny):

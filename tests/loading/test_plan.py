@@ -3,7 +3,9 @@ import re
 
 import numpy as np
 import pytest
+import torch
 
+from detect.build import scoring_batch_size
 from detect.config import load_config
 from detect.loading.plan import make_plan
 from detect.loading.resize import Resize
@@ -56,11 +58,17 @@ def test_any_plan_is_valid_cheap_and_settled():
             assert (box * content / size <= np.array(config.training_size) + 0.01).all()
 
 
+@pytest.mark.parametrize(("side", "on_cpu", "on_gpu"), [(256, 8, 32), (448, 8, 16), (1024, 3, 3), (4096, 1, 1)])
+def test_fewer_large_images_are_scored_at_once(side, on_cpu, on_gpu):
+    config = load_config(None, {"data.image_size": side})
+    assert [scoring_batch_size(config, torch.device(kind)) for kind in ("cpu", "cuda")] == [on_cpu, on_gpu]
+
+
 def test_a_key_that_is_set_wins():
     small = table((4000, 3000), (50, 50))
     config = planned(small, data__image_size=800, augment__crop=128, train__epochs=2, eval__every=1, eval__batch_size=8)
     assert (config.data.size, config.training_size, config.train.epochs) == ((800, 800), (128, 128), 2)
-    assert (config.eval.every, config.eval.batch_size) == (1, 8)
+    assert (config.eval.every, scoring_batch_size(config, torch.device("cpu"))) == (1, 8)
     assert planned(small, data__resize="pad").training_size == (1280, 960)
     assert planned(small, augment__crop=None).training_size == (1120, 1120)  # about the same area
     assert planned(small, train__minutes=1).train.epochs is None

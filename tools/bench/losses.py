@@ -1,6 +1,6 @@
 """Time the losses, forward and backward, beside torchvision's focal loss and the plain formulas.
 
-    python tools/bench/losses.py [--device cuda] [--only eager others compiled] [--cold]
+    python tools/bench/losses.py [--device cuda] [--only eager others compiled quality] [--cold]
 
 Rivals take turns, and each time is a median. Memory is the peak that torch allocates beyond the inputs.
 """
@@ -122,9 +122,7 @@ def focal_table(device: torch.device, seconds: float, compiled: bool) -> None:
     )
     for name, shape in SHAPES.items():
         logits, labels = detector_output(shape, device)
-        functions: list[Callable[..., Tensor]] = [losses.sigmoid_focal_loss, torchvision_from_labels, torchvision_dense]
-        if compiled:
-            functions = [torch.compile(function, fullgraph=True, dynamic=False) for function in functions]
+        functions = compile_if(compiled, [losses.sigmoid_focal_loss, torchvision_from_labels, torchvision_dense])
         targets = [labels, labels, one_hot(logits, labels)]
         rivals = [partial(function, targets=target) for function, target in zip(functions, targets, strict=True)]
         ours, theirs, ready = race(rivals, logits, seconds)
@@ -134,6 +132,24 @@ def focal_table(device: torch.device, seconds: float, compiled: bool) -> None:
             our_peak, their_peak = (peak_bytes(loss, logits) for loss in rivals[:2])
             cells += [f"{our_peak / 1e6:.3g}", f"{their_peak / 1e6:.3g}", f"{our_peak / their_peak:.2f}"]
         print_row(cells)
+
+
+def quality_table(device: torch.device, seconds: float) -> None:
+    columns = ["Logits", "Mode", "Ours, ms", "Plain formula, ms", "Speed-up", "Memory ratio", "A bare sum, ms"]
+    print_header("Quality focal loss, and the least that any loss could take", columns)
+    for shape, compiled in itertools.product(list(SHAPES.values())[:2], (False, True)):
+        logits, labels = detector_output(shape, device)
+        *functions, bare = compile_if(compiled, [losses.quality_focal_loss, plain_quality, lambda x: x.sum()])
+        quality = torch.rand(labels.shape, device=device)
+        rivals = [partial(function, targets=labels, quality=quality) for function in functions]
+        (ours, plain), (least,) = race(rivals, logits, seconds), race([bare], logits, seconds / 2)
+        memory = peak_bytes(rivals[0], logits) / peak_bytes(rivals[1], logits)
+        times = [f"{ours:.3g}", f"{plain:.3g}", f"{plain / ours:.1f}×"]
+        print_row([describe(shape), "compiled" if compiled else "eager", *times, f"{memory:.2f}", f"{least:.3g}"])
+
+
+def compile_if(compiled: bool, functions: list[Callable[..., Tensor]]) -> list[Callable[..., Tensor]]:
+    return [torch.compile(each, fullgraph=True, dynamic=False) if compiled else each for each in functions]
 
 
 def plain_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
@@ -212,6 +228,7 @@ def main() -> None:
         "eager": partial(focal_table, compiled=False),
         "others": others_table,
         "compiled": partial(focal_table, compiled=True),
+        "quality": quality_table,
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")

@@ -93,7 +93,19 @@ def measure(job: dict[str, Any]) -> dict[str, float]:
     seconds(job["paths"][:1])
     start = time.time() - job["spawned"]
     one = statistics.median(seconds([path]) for path in job["paths"][:50])
-    return {"start": start, "one": one, "folder": seconds(job["paths"])}
+    figures = {"start": start, "one": one, "folder": seconds(job["paths"])}
+    if job["device"].startswith("cuda"):
+        figures["idle"] = 1 - gpu_seconds(lambda: seconds(job["paths"])) / figures["folder"]
+    return figures
+
+
+def gpu_seconds(work: Callable[[], Any]) -> float:
+    """How long the GPU's kernels and copies take. Profiling slows Python, so this is a pass of its own."""
+    from torch.profiler import ProfilerActivity, profile
+
+    with profile(activities=[ProfilerActivity.CUDA]) as profiler:
+        work()
+    return sum(event.self_device_time_total for event in profiler.key_averages()) / 1e6
 
 
 def in_python(job: dict[str, Any]) -> list[str]:
@@ -106,7 +118,8 @@ def in_python(job: dict[str, Any]) -> list[str]:
             cwd=scratch,
         )
     got = json.loads(output.splitlines()[-1])
-    return [f"{got['start']:.2f} s", f"{1000 * got['one']:.1f} ms", f"{got['folder']:.1f} s"]
+    idle = f" (the GPU waits {got['idle']:.0%})" if "idle" in got else ""
+    return [f"{got['start']:.2f} s", f"{1000 * got['one']:.1f} ms", f"{got['folder']:.2f} s{idle}"]
 
 
 def command_seconds(job: dict[str, Any], inputs: list[str], output: list[str]) -> float:

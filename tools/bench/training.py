@@ -2,8 +2,9 @@
 
     python tools/bench/training.py VOCDEVKIT [--device cuda] [--size 320] [--batch 4]
 
-torchvision's step is run as its reference script runs it by default: float32, SGD, frozen batch norm and first
-stage. Both networks have random weights. Times are medians, in milliseconds.
+torchvision's step is run as its reference script runs it, with SGD and with frozen batch norm and first stage. On a CPU
+it is in float32, that script's default, and on a GPU in our precision. Both networks have random weights. Times are
+medians, in milliseconds.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,6 +27,7 @@ from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 from detect.api.job import build_step
 from detect.build import build_network, build_postprocess, build_resize
 from detect.config import load_config
+from detect.cuda_graphs import EAGER_CALLS
 from detect.data.dataset import load_split
 from detect.device import pick_device, tune_process
 from detect.engine.step import TrainStep
@@ -36,13 +39,14 @@ Jobs = dict[str, Callable[[], Any]]
 
 def milliseconds(job: Callable[[], Any], device: torch.device) -> float:
     times: list[float] = []
-    while len(times) < 5 or sum(times[2:]) < 1:
+    warm_up = EAGER_CALLS + 2 if device.type == "cuda" else 2
+    while len(times) < warm_up + 3 or sum(times[warm_up:]) < 1:
         start = time.perf_counter()
         job()
         if device.type == "cuda":
             torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times[2:])
+    return 1000 * statistics.median(times[warm_up:])
 
 
 def total(losses: dict[str, torch.Tensor]) -> torch.Tensor:
@@ -68,7 +72,8 @@ def torchvision_jobs(batch: Batch, ours: TrainStep, logits: torch.Tensor, deltas
     by_level = {key: value.detach().split(levels, 1) for key, value in outputs.items()}
 
     def step() -> None:
-        loss = total(model([image.to(device) for image in images], targets))
+        with torch.autocast(device.type, ours.dtype) if device.type == "cuda" else nullcontext():
+            loss = total(model([image.to(device) for image in images], targets))
         loss.item()
         optimizer.zero_grad()
         loss.backward()
