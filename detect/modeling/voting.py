@@ -16,6 +16,7 @@ VOTER_SHARE = 0.5  # of the kept box's score. Since that is relative, the score 
 def vote(kept: Detections, voters: Detections) -> np.ndarray:
     """Arrays of [D] boxes that NMS kept, and of the [N] candidates that they are among -> [D, 4] mean boxes."""
     rows, columns = _pairs_that_may_count(kept, voters)
+    # NumPy gathers many rows faster with `take` than with the indexing of `Detections.select`.
     paired = Detections(*(each.take(columns, 0) for each in voters))
     weights = _weights(Detections(*(each.take(rows, 0) for each in kept)), paired)
     sums = [np.bincount(rows, weights * edge) for edge in paired.boxes.T]
