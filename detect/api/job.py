@@ -101,7 +101,8 @@ class Job:
         return step
 
     def build_batches(self, config: Config, data: Dataset) -> TrainingBatches:
-        cache_bytes = 0 if self.workers else 1e9 * config.data.cache_gb / self.distributed.world_size
+        # Each process that loads images has a cache of its own.
+        cache_bytes = 1e9 * config.data.cache_gb / (self.distributed.world_size * max(1, self.workers))
         return build.build_batches(config, data.trainable, self.parts, cache_bytes, self.device)
 
     def train(

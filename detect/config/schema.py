@@ -80,7 +80,7 @@ class DataConfig(Section):
     workers: Annotated[int, Field(ge=0, le=256)] | None = None
     """Loader processes for each training process. null: chosen from the free cores."""
     cache_gb: NonNegative = 1.0
-    """Memory for decoded training images, when there are no workers. It changes the speed and not the result."""
+    """Memory for decoded training images, over all loader workers. It changes the speed and not the result."""
 
     @model_validator(mode="after")
     def _range_in_order(self) -> "DataConfig":

@@ -70,7 +70,6 @@ _RULES = (
     _Rule(("train.start_scale",), lambda config: config.model.neck == "fpn", "model.neck=fpn"),
     _Rule(("augment.crop",), lambda config: config.data.resize in ("auto", "fit"), "data.resize=fit"),
     _Rule(("augment.crop",), lambda config: config.model.neck == "fpn", "model.neck=fpn"),
-    _Rule(("data.cache_gb",), lambda config: not config.data.workers, "data.workers=0"),
 )
 
 

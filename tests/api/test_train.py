@@ -321,6 +321,14 @@ def test_lost_training_images_are_recorded_and_many_stop_the_run(tiny, tmp_path,
             detect.train(None, keys)
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_cached_images_are_read_only_once(tiny, tmp_path, workers):
+    root = shutil.copytree(tiny["data.root"], tmp_path / "data")
+    keys = {**tiny, "data.root": root, "data.workers": workers, "train.epochs": 3, "output": tmp_path / "run"}
+    result = detect.train(None, keys, on_epoch=lambda _: [path.unlink() for path in root.glob("JPEGImages/train_*")])
+    assert result.results["lost_images"] == []
+
+
 def test_short_epochs_are_not_each_saved(tiny, tmp_path, monkeypatch):
     saved, save = [], Checkpoint.save
     monkeypatch.setattr(Checkpoint, "save", lambda checkpoint, path: (saved.append(path.name), save(checkpoint, path)))
