@@ -130,6 +130,10 @@ def scoring_batch_size(config: Config, device: torch.device) -> int:
     return config.eval.batch_size or min(fitting, 32 if device.type == "cuda" else 8)
 
 
+def has_plain_vit(config: Config, parts: UserParts) -> bool:
+    return parts.backbone is None and is_plain_vit(config.model.backbone)
+
+
 def build_batches(
     config: Config,
     table: AnnotationTable,
@@ -142,10 +146,9 @@ def build_batches(
     from detect.loading.loader import TrainingBatches
 
     train, model = config.train, config.model
-    has_vit = parts.backbone is None and is_plain_vit(model.backbone)
-    is_frozen = model.starts_trained and not train.vit_blocks
+    has_frozen_vit = has_plain_vit(config, parts) and model.starts_trained and not train.vit_blocks
     # On a GPU the ViT is cheap, and tokens from a file could not be part of a CUDA graph.
-    stride = TOKEN_STRIDE if train.cache_tokens and has_vit and is_frozen and device.type != "cuda" else None
+    stride = TOKEN_STRIDE if train.cache_tokens and has_frozen_vit and device.type != "cuda" else None
     augment = Augment(build_resize(config), **config.augment_options, extra=parts.augment or (), origin_stride=stride)
     return TrainingBatches(table, augment, config.data.use_difficult, cache_bytes, config.train.balance_classes)
 

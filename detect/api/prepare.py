@@ -8,7 +8,7 @@ import torch
 from detect import losses
 from detect.api.starter import plan_start
 from detect.api.starting_weights import inherited_from
-from detect.build import build_network, build_resize
+from detect.build import build_network, build_resize, has_plain_vit
 from detect.config import Config, Overrides, dotted_keys
 from detect.config.anchor_fit import better_anchors, object_shapes, reach
 from detect.config.load import config_layers, keys_set_by_user, merge_layers
@@ -47,7 +47,7 @@ def training_config(
         place = max(index for index, (_, values) in enumerate(layers) if "model.init" in dotted_keys(values))
         layers.insert(place, inherited_from(init, str(config.model.init), config.model.keep_classes))
     config = merge_layers([*layers, ("The parts passed from Python", _implied_by(parts, user_keys))])
-    return config, init, unused_key_notes(config, user_keys)
+    return config, init, unused_key_notes(config, user_keys, has_plain_vit(config, parts))
 
 
 def _implied_by(parts: UserParts, user_keys: list[str]) -> dict[str, Any]:

@@ -17,6 +17,7 @@ def _without(part: str, *keys: str) -> _Rule:
 
 
 _BENDING_LOSSES = ("log_cosh", "xtanh", "xsigmoid", "smooth_l1")
+_VIT_KEYS = ("model.detail_weights", "train.vit_blocks", "train.layer_decay", "train.cache_tokens")
 _RULES = (
     _without("class_loss", "loss.alpha", "loss.gamma", "loss.neg_pos_ratio", "loss.class_weights"),
     _without("box_loss", "loss.box", "loss.box_beta"),
@@ -73,10 +74,13 @@ _RULES = (
 )
 
 
-def unused_key_notes(config: Config, user_keys: Iterable[str]) -> list[str]:
-    """A line for each of the dotted `user_keys` that has no effect in `config`, with what would make it count."""
-    notes = []
+def unused_key_notes(config: Config, user_keys: Iterable[str], has_vit: bool = True) -> list[str]:
+    """A line for each of the dotted `user_keys` that has no effect in `config`, with what would make it count.
+
+    Only timm can say whether the backbone is a plain ViT, so a caller that has loaded it passes `has_vit`.
+    """
+    rules, notes = (_Rule(_VIT_KEYS, lambda _: has_vit, "a plain ViT as model.backbone"), *_RULES), []
     for key in dict.fromkeys(".".join(key.split(".")[:2]) for key in user_keys):
-        if rule := next((rule for rule in _RULES if key in rule.keys and not rule.has_effect(config)), None):
+        if rule := next((rule for rule in rules if key in rule.keys and not rule.has_effect(config)), None):
             notes.append(f"{key} has no effect here. It counts with {rule.needs}.")
     return notes

@@ -5,9 +5,11 @@ import torch
 
 import detect
 from detect.api.export import export
+from detect.api.prepare import training_config
 from detect.build import build_network, build_optimizer
 from detect.config import load_config
 from detect.modeling.vit import ViTBackbone
+from detect.user_parts import UserParts
 from tests.inference.checkpoints import lively_checkpoint
 
 IMAGES = torch.randint(0, 256, (2, 3, 64, 96), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
@@ -77,3 +79,10 @@ def test_linear_layers_give_the_float64_product_without_gradients_too():
     with torch.no_grad():
         layer.bias.normal_()
         torch.testing.assert_close(layer(values), (values.double() @ layer.weight.double().T + layer.bias).float())
+
+
+@pytest.mark.parametrize(("key", "value"), [("train.cache_tokens", True), ("train.vit_blocks", 2)])
+def test_a_key_for_vits_gets_a_line_under_another_backbone(key, value):
+    *_, [line] = training_config(None, {key: value}, UserParts())
+    assert line.startswith(f"{key} has no effect") and "plain ViT" in line
+    assert training_config(None, {key: value, "model.backbone": "test_vit3"}, UserParts())[2] == []
