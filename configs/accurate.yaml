@@ -1,7 +1,0 @@
-# For your own data, when the score matters more than the model's size and speed.
-model:
-  backbone: convnext_tiny.in12k_ft_in1k
-  channels: 128
-  init: null  # The starter has another backbone.
-eval:
-  tta: true
