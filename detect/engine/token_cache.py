@@ -4,6 +4,7 @@ An augmented image gets the tokens of the plain one, moved as its pixels were. T
 from, since a self-supervised ViT is trained to see the same in a part of an image under any zoom, flip or colour.
 """
 
+import copy
 import shutil
 import tempfile
 import threading
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from detect.device import precision, to_device
 from detect.errors import DetectError
@@ -40,6 +41,7 @@ class TokenCache:
         self.seconds = 0.0  # spent on making tokens, summed over threads
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (see `close`)
         self._places: dict[int, tuple[int, torch.Size]] = {}  # by image: the offset in the file, and the shape
+        self._cast_copies: dict[ViTBackbone, ViTBackbone] = {}
         self._lock = threading.Lock()
 
     def add_to(self, batch: Batch, backbone: ViTBackbone) -> Batch:
@@ -57,9 +59,11 @@ class TokenCache:
 
     def _make(self, index: int, backbone: ViTBackbone) -> None:
         started, device = time.perf_counter(), backbone.mean.device
+        if backbone not in self._cast_copies:
+            self._cast_copies[backbone] = _with_linear_layers_in(self.dtype, backbone)
         image = prepare(self.table.image(index), self.resize)
         with torch.no_grad(), precision(device, self.dtype):
-            tokens = backbone.tokens(to_device(image.pixels[None], device))[0]
+            tokens = self._cast_copies[backbone].tokens(to_device(image.pixels[None], device))[0]
         # Origins are in fractions of the image, so the tokens of any padding are cut off.
         rows = max(1, round(tokens.shape[1] * image.content[1] / image.pixels.shape[0]))
         columns = max(1, round(tokens.shape[2] * image.content[0] / image.pixels.shape[1]))
@@ -86,6 +90,15 @@ class TokenCache:
                 f"The ViT's tokens need {wanted / 1e9:.1f} GB more in {self.folder}, and {free / 1e9:.1f} GB is free. "
                 "Make room, or start again with train.cache_tokens=false."
             )
+
+
+def _with_linear_layers_in(dtype: torch.dtype, backbone: ViTBackbone) -> ViTBackbone:
+    """A copy that gives the same tokens. Autocast would cast these weights again for every image."""
+    weights = {id(weight): weight for weight in backbone.parameters()}
+    for layer in backbone.body.modules():
+        if isinstance(layer, nn.Linear):
+            weights |= {id(weight): nn.Parameter(weight.to(dtype), False) for weight in layer.parameters()}
+    return copy.deepcopy(backbone, weights)
 
 
 def sample(tokens: Tensor, origins: Tensor) -> Tensor:

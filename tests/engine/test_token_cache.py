@@ -10,6 +10,7 @@ import torch.nn.functional as F
 
 import detect
 from detect.data.dataset import load_dataset
+from detect.device import precision
 from detect.engine.token_cache import TokenCache, sample
 from detect.loading.augment import Augment
 from detect.loading.loader import BatchRequest, TrainingBatches
@@ -62,6 +63,18 @@ def test_an_unchanged_image_gets_its_own_tokens_and_a_mirrored_one_gets_them_mir
     torch.testing.assert_close(tokens, expected, rtol=0.01, atol=0.01)
     torch.testing.assert_close(flipped.flip(3), tokens)
     assert not list(tmp_path.iterdir())
+
+
+def test_tokens_in_bfloat16_are_autocasts_and_the_vit_keeps_its_float32_weights(shapes, tmp_path):
+    table, resize = load_dataset(shapes).trainable, Resize((64, 64))
+    backbone = ViTBackbone("test_vit", resize.size, pretrained=False)
+    weights = {name: weight.clone() for name, weight in backbone.state_dict().items()}
+    batch = TrainingBatches(table, Augment(resize, flip=0, scale=1, color=0, origin_stride=16))[BatchRequest([(3, 0)])]
+    with torch.no_grad(), precision(torch.device("cpu"), torch.bfloat16):
+        expected = backbone.tokens(batch.images.permute(0, 3, 1, 2)).bfloat16()
+    with closing(TokenCache(table, resize, torch.bfloat16, tmp_path)) as cache:
+        torch.testing.assert_close(cache.add_to(batch, backbone).tokens, expected, rtol=0, atol=0)
+    torch.testing.assert_close(backbone.state_dict(), weights, rtol=0, atol=0)
 
 
 @pytest.fixture
