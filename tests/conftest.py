@@ -7,6 +7,11 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for the tests that import onnxrunti
 if "PYTEST_XDIST_WORKER" in os.environ:  # Threads of tests that run side by side would wait for each other.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+import torch  # noqa: E402 (it reads the number of threads)
+
+if not torch.cuda.is_available():  # Triton reads this when it is first imported.
+    os.environ["TRITON_INTERPRET"] = "1"
+
 
 @pytest.fixture(scope="session")
 def real_data():
@@ -49,8 +54,6 @@ def tiny(shapes):
 
 @pytest.fixture
 def two_threads(monkeypatch):
-    import torch
-
     before = torch.get_num_threads()
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     torch.set_num_threads(2)
@@ -60,8 +63,6 @@ def two_threads(monkeypatch):
 
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
-    import torch
-
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("there is no GPU")
     return torch.device(request.param)

@@ -12,6 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from detect.device import precision, to_device
 from detect.engine.distributed import Distributed
+from detect.engine.frozen_norms import skip_frozen_norms
 from detect.engine.graphed import GraphedNetwork
 from detect.engine.replicas import Replicas, count_replicas
 from detect.loading.loader import Batch
@@ -81,12 +82,15 @@ class TrainStep:
         live_norms, self.frozen_norms = split_batch_norms(network, freeze_norm)
         self.statistics = [buffer for layer in live_norms for buffer in layer.buffers()]
         self.statistics_before = [buffer.clone() for buffer in self.statistics]
+        is_graphed = graphed and self.device.type == "cuda" and distributed.world_size == 1
+        if is_graphed:
+            skip_frozen_norms(network, self.frozen_norms)
         self._start_training()
         if distributed.world_size > 1:
             # Batch norm does not read its statistics in training, so they are shared only before validation.
             wrapped: Any = DistributedDataParallel(network, **_NO_BUFFER_SYNC)
             self.replicas = Replicas(wrapped)
-        elif graphed and self.device.type == "cuda":
+        elif is_graphed:
             wrapped = GraphedNetwork(network, self.weights)
             self.replicas = Replicas(wrapped)
         else:

@@ -19,7 +19,7 @@ from detect.errors import DetectError
 from detect.inference.onnx_format import THRESHOLD
 from detect.modeling.network import Network
 from detect.modeling.postprocess import Postprocess, take
-from detect.modeling.voting import vote_in_graph
+from detect.modeling.voting import vote_in_batch
 from detect.structures.anchors import Anchors
 from detect.structures.detections import Detections
 from detect.structures.scan import Scan
@@ -117,7 +117,7 @@ class NmsGraph(DenseGraph):
         real = scores > 0
         best = torch.where(real, best, 0)
         kept = Detections(take(boxes, best), scores, labels.gather(1, best))
-        boxes = torch.minimum(vote_in_graph(kept, voters), limits) if settings.voting else kept.boxes
+        boxes = torch.minimum(vote_in_batch(kept, voters), limits) if settings.voting else kept.boxes
         return torch.where(real[..., None], boxes, 0.0), scores, torch.where(real, kept.labels, -1), real.long().sum(1)
 
     def _candidates(self, scores: Tensor, deltas: Tensor, anchors: Anchors, score_threshold: Tensor) -> Detections:

@@ -41,10 +41,10 @@ def _tensors(values: Sequence[Any]) -> list[Tensor]:
 
 
 @torch.no_grad()
-def fold_batch_norm(module: nn.Module, run: Callable[[], Any]) -> int:
-    """Fold, in place, each batch norm that is a convolution's only reader while `run` uses the evaluating `module`.
+def conv_norm_pairs(module: nn.Module, run: Callable[[], Any]) -> list[tuple[nn.Conv2d, str, Any]]:
+    """Each batch norm that is a convolution's only reader while `run` uses the evaluating `module`.
 
-    Returns how many were folded.
+    Returns (the convolution, the norm's name, the norm).
     """
     norms: dict[int | None, tuple[str, Any]] = {
         id(norm.running_mean): (name, norm)
@@ -52,19 +52,29 @@ def fold_batch_norm(module: nn.Module, run: Callable[[], Any]) -> int:
         if type(norm) in (nn.BatchNorm2d, BatchNormAct2d) and norm.running_mean is not None
     }
     if not norms:
-        return 0
+        return []
     with _Flow() as flow:
         run()
-    pairs = [
+    return [
         (conv, *norms[readers[0]])
         for conv in module.modules()
         if isinstance(conv, nn.Conv2d) and len(readers := flow.readers.get(id(conv.weight), [])) == 1
         if readers[0] in norms and flow.reads[id(conv.weight)] == flow.reads[readers[0] or 0] == 1
     ]
+
+
+@torch.no_grad()
+def fold_batch_norm(module: nn.Module, run: Callable[[], Any]) -> int:
+    """Fold, in place, each of the `conv_norm_pairs`. Returns how many there were."""
+    pairs = conv_norm_pairs(module, run)
     for conv, name, norm in pairs:
         conv.weight, conv.bias = fuse_conv_bn_weights(
             conv.weight, conv.bias, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
         )
-        rest = nn.Sequential(norm.drop, norm.act) if isinstance(norm, BatchNormAct2d) else nn.Identity()
-        module.set_submodule(name, rest.eval())
+        module.set_submodule(name, what_follows_norm(norm).eval())
     return len(pairs)
+
+
+def what_follows_norm(norm: nn.Module) -> nn.Module:
+    """timm's norms may hold their dropout and activation too."""
+    return nn.Sequential(norm.drop, norm.act) if isinstance(norm, BatchNormAct2d) else nn.Identity()

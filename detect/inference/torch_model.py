@@ -30,9 +30,7 @@ class TorchModel:
         stored, self.config, network = restore(path, {"device": device, **overrides}, parts)
         self.classes, self._split = stored.classes, (stored.held_out, stored.image_hashes)
         self.device = pick_device(self.config.device)
-        blank = torch.zeros(1, network.size[1], network.size[0], 3).permute(0, 3, 1, 2)
-        # Copying the maps counts as reading them, as the neck does.
-        fold_batch_norm(network, lambda: [level.clone() for level in network.backbone(blank)])
+        fold_batch_norm(network, network.probe_backbone)
         self.network = network.to(self.device).requires_grad_(False)
         self.resize, self.postprocess = build_resize(self.config), build_postprocess(self.config, network)
         self.batch_size, self.tile_side = scoring_batch_size(self.config, self.device), self.config.data.typical_side

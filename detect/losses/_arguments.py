@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -59,7 +60,7 @@ def check_unit_range(values: Tensor, message: str) -> None:
 def checked_labels(
     logits: Tensor, targets: Tensor, class_weights: ClassWeights, *, background: bool
 ) -> tuple[Tensor, Tensor | None]:
-    """int64 labels and a tensor of class weights, once both are known to fit `logits`.
+    """int64 labels and a tensor of class weights, once their shapes are known to fit `logits`.
 
     `background` says whether column 0 of `logits` is the background.
     """
@@ -72,8 +73,7 @@ def checked_labels(
             f"logits of shape {list(logits.shape)} need targets of shape {list(logits.shape[:-1])}, "
             f"not {list(targets.shape)}: classes go on the last axis, with one label for each row"
         )
-    classes = logits.shape[-1] - (1 if background else 0)
-    layout = "the background and C classes" if background else "C classes, with no background column"
+    classes, layout = _classes(logits, background)
     if classes < 1:
         raise ValueError(f"logits of shape {list(logits.shape)} hold no object class: the last axis is {layout}")
     if class_weights is not None:
@@ -83,13 +83,23 @@ def checked_labels(
                 f"class_weights has shape {list(class_weights.shape)}, but the logits have {classes} object classes: "
                 "give one weight for each, and none for the background"
             )
-    targets = targets.long()
+    return targets.long(), class_weights
+
+
+def check_label_range(logits: Tensor, targets: Tensor, *_: Any, background: bool = False) -> None:
+    classes, layout = _classes(logits, background)
     if is_plain_eager(logits) and targets.numel() and (highest := int(targets.max())) > classes:
         raise ValueError(
             f"targets hold the label {highest}, but the logits have only C = {classes} object classes "
             f"(their last axis is {layout}). Labels are 0 = background, 1..C = objects, negative = ignored."
         )
-    return targets, class_weights
+
+
+def _classes(logits: Tensor, background: bool) -> tuple[int, str]:
+    """How many object classes the logits have, and their last axis in words."""
+    if background:
+        return logits.shape[-1] - 1, "the background and C classes"
+    return logits.shape[-1], "C classes, with no background column"
 
 
 def working_dtype(tensor: Tensor) -> torch.dtype:

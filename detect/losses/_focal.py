@@ -39,7 +39,7 @@ def focal_step(odds: Tensor, gamma: float) -> Tensor:
 
 def sigmoid_and_softplus(x: Tensor) -> tuple[Tensor, Tensor]:
     """Both, in new tensors."""
-    if not x.is_cpu or x.numel() <= tuning(x).small:
+    if x.numel() <= tuning().small:
         return x.sigmoid(), F.softplus(x, threshold=_STRAIGHT)
     # On some AMD processors torch's sigmoid, softplus, log1p and expm1 can run 20 times slower than usual for the
     # life of a process (see docs/losses.md). Its exp and log do not, and the two results share them.

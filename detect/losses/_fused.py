@@ -1,8 +1,8 @@
-"""The hand-tuned path: a loss and its gradient made in one pass, with the plain formula behind it.
+"""The hand-tuned path on a CPU: a loss and its gradient made in one pass, with the plain formula behind it.
 
 Each loss has a *formula*, ordinary differentiable tensor code, and a *kernel*, which works in place and returns the
-derivative with the value. Plain eager calls take the kernel. Anything that traces, transforms or differentiates
-twice takes the formula.
+derivative with the value. Plain eager calls on a CPU take the kernel. Anything that traces, transforms or
+differentiates twice takes the formula. So does any other device, unless `_gpu.py` has taken the call.
 """
 
 from collections.abc import Callable
@@ -17,17 +17,15 @@ Result = tuple[Tensor, Tensor, Tensor | float]
 
 
 class Tuning(NamedTuple):
-    chunk: int  # elements worked on at a time (by each CPU thread), so that a kernel's temporaries stay in cache
+    chunk: int  # elements that each thread works on at a time, so that a kernel's temporaries stay in cache
     small: int  # up to this many elements, the number of calls matters more than the number of passes
-    free_reads: bool  # whether Python can read a value without stalling the device
 
 
-CPU = Tuning(chunk=1 << 17, small=1 << 13, free_reads=True)
-ACCELERATOR = Tuning(chunk=1 << 23, small=1 << 21, free_reads=False)
+CPU = Tuning(chunk=1 << 17, small=1 << 13)
 
 
-def tuning(tensor: Tensor) -> Tuning:
-    return CPU if tensor.is_cpu else ACCELERATOR
+def tuning() -> Tuning:
+    return CPU
 
 
 def is_transformed() -> bool:
@@ -35,21 +33,34 @@ def is_transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
 
 
-def is_plain_eager(tensor: Tensor) -> bool:
-    """Whether values can be read and buffers overwritten: the tensor is real and nothing is recording the call."""
-    return not (
+def is_traced(tensor: Tensor) -> bool:
+    """Whether the tensor stands for others, or something is recording the operators of this call."""
+    return (
         torch.compiler.is_compiling()
         or torch.jit.is_tracing()
         or is_transformed()
         or tensor.is_meta
         or type(tensor) not in (Tensor, torch.nn.Parameter)
-        or (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
     )
+
+
+def is_capturing(tensor: Tensor) -> bool:
+    return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
+def is_plain_eager(tensor: Tensor) -> bool:
+    """Whether values can be read and buffers overwritten: the tensor is real and nothing is recording the call."""
+    return not (is_traced(tensor) or is_capturing(tensor))
+
+
+def is_batched(grad: Tensor) -> bool:
+    """Whether an upstream gradient stands for several, as in a vectorised Jacobian."""
+    return is_traced(grad) or torch._C._functorch.is_legacy_batchedtensor(grad)
 
 
 def evaluate(kernel: Callable[..., Result], formula: Callable[..., Tensor], input: Tensor, *rest: Any) -> Tensor:
     """`formula(input, *rest)`, by way of `kernel(input, *rest)` where that is possible. Only `input` has a gradient."""
-    if not is_plain_eager(input) or input.numel() == 0:
+    if is_traced(input) or not input.is_cpu or input.numel() == 0:
         return formula(input, *rest)
     if input.requires_grad and torch.is_grad_enabled():
         return _Fused.apply(input, kernel, formula, rest)
@@ -61,29 +72,43 @@ class _Fused(torch.autograd.Function):
     def forward(ctx: Any, input: Tensor, kernel: Any, formula: Any, rest: tuple[Any, ...]) -> Tensor:
         value, ctx.slope, ctx.factor = kernel(input, *rest)
         ctx.kernel, ctx.formula = kernel, formula
-        ctx.settings = [None if isinstance(item, Tensor) else item for item in rest]
-        ctx.save_for_backward(input, *[item if isinstance(item, Tensor) else None for item in rest])
+        save_arguments(ctx, input, rest)
         return value
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
-        input, *tensors = ctx.saved_tensors
+        input, *rest = saved_arguments(ctx)
         # The slope becomes the gradient, so only one buffer of that size ever exists.
         slope, ctx.slope = ctx.slope, None
-        twice = torch.is_grad_enabled()
-        if twice or slope is None:
-            rest = [item if tensor is None else tensor for item, tensor in zip(ctx.settings, tensors, strict=True)]
-            if twice:
-                alias = input.view_as(input)  # keeps hooks on the input from firing twice
-                (slope,) = torch.autograd.grad(ctx.formula(alias, *rest), alias, grad, create_graph=True)
-                return slope, None, None, None
+        if torch.is_grad_enabled():
+            return through_formula(ctx.formula, input, rest, grad), None, None, None
+        if slope is None:
             slope = ctx.kernel(input, *rest)[1]
         scale = (grad.unsqueeze(-1) if 0 < grad.ndim < slope.ndim else grad) * ctx.factor
-        if not is_plain_eager(grad) or torch._C._functorch.is_legacy_batchedtensor(grad):
+        if is_batched(grad):
             return slope * scale, None, None, None
         # Half precision is rounded to only now, after any loss scaling, so that small gradients survive.
         out = slope if slope.dtype == input.dtype else torch.empty_like(slope, dtype=input.dtype)
         return torch.mul(slope, scale, out=out), None, None, None
+
+
+def save_arguments(ctx: Any, input: Tensor, rest: tuple[Any, ...]) -> None:
+    """Keep a loss's arguments for the backward pass, the tensors among them as autograd wants."""
+    ctx.settings = [None if isinstance(item, Tensor) else item for item in rest]
+    ctx.save_for_backward(input, *[item if isinstance(item, Tensor) else None for item in rest])
+
+
+def saved_arguments(ctx: Any) -> list[Any]:
+    pairs = zip([None, *ctx.settings], ctx.saved_tensors, strict=True)
+    return [setting if tensor is None else tensor for setting, tensor in pairs]
+
+
+def through_formula(formula: Callable[..., Tensor], input: Tensor, rest: list[Any], grad: Tensor) -> Tensor:
+    """The input's gradient, as autograd finds it. It can be differentiated again, if gradients are enabled."""
+    twice = torch.is_grad_enabled()
+    with torch.enable_grad():
+        alias = input.view_as(input)  # keeps hooks on the input from firing twice
+        return torch.autograd.grad(formula(alias, *rest), alias, grad, create_graph=twice)[0]
 
 
 def in_chunks(step: Callable[..., Tensor], work: Tensor, *others: Tensor, summed: bool) -> Tensor:
@@ -91,7 +116,7 @@ def in_chunks(step: Callable[..., Tensor], work: Tensor, *others: Tensor, summed
 
     `work` is contiguous and `others` have its shape. Returns the losses, or their sum.
     """
-    size = tuning(work).chunk * (torch.get_num_threads() if work.is_cpu else 1)
+    size = tuning().chunk * torch.get_num_threads()
     if work.numel() <= size:
         losses = step(work, *others)
         return losses.sum() if summed else losses
@@ -108,11 +133,3 @@ def workspace(input: Tensor) -> Tensor:
     """A contiguous copy of `input`, in float32 or wider, for a kernel to turn into the slope."""
     dtype = torch.float64 if input.dtype == torch.float64 else torch.float32
     return input.to(dtype, memory_format=torch.contiguous_format, copy=True)
-
-
-def fill_rows(matrix: Tensor, mask: Tensor, value: float) -> None:
-    """Fill the rows of `matrix` [N, C] that `mask` [N] marks; by index if finding them does not stall the device."""
-    if tuning(matrix).free_reads:
-        matrix.index_fill_(0, mask.nonzero().squeeze(1), value)
-    else:
-        matrix.masked_fill_(mask.unsqueeze(1), value)

@@ -19,6 +19,7 @@ from detect.losses._arguments import (
 )
 from detect.losses._focal import MILD_GAMMA, sigmoid_and_softplus
 from detect.losses._fused import Result, evaluate, in_chunks, workspace
+from detect.losses._gpu import with_gpu_kernel
 from detect.losses.softmax import log_of_rest
 
 
@@ -51,12 +52,10 @@ def binary_focal_loss(
     weights = split_alpha(alpha)
     if function is None and kwargs:
         raise ValueError(f"function is None, so nothing takes {', '.join(kwargs)}")
-    check_unit_range(targets, "targets must be in 0..1 (for class labels, use sigmoid_focal_loss)")
-
     if (function is torch.sigmoid or function is F.sigmoid) and not kwargs:
-        if targets.requires_grad or gamma > MILD_GAMMA:
-            return _formula(inputs, targets, gamma, weights, reduction)
-        return evaluate(_kernel, _formula, inputs, targets, gamma, weights, reduction)
+        return _of_logits(inputs, targets, gamma, weights, reduction)
+
+    _check_targets(inputs, targets)
     if (function is torch.softmax or function is F.softmax) and list(kwargs) == ["dim"] and inputs.numel():
         logs = _softmax_logs(widen(inputs), kwargs["dim"])
     else:
@@ -65,6 +64,21 @@ def binary_focal_loss(
         check_unit_range(probabilities, "probabilities must be in 0..1 (for logits, keep function=torch.sigmoid)")
         logs = _probability_logs(probabilities)
     return reduce(_from_logs(*logs, targets, gamma, weights), reduction)
+
+
+def _check_targets(inputs: Tensor, targets: Tensor, *_: Any) -> None:
+    check_unit_range(targets, "targets must be in 0..1 (for class labels, use sigmoid_focal_loss)")
+
+
+def _fits_kernels(logits: Tensor, targets: Tensor, gamma: float, *_: Any) -> bool:
+    return not targets.requires_grad and gamma <= MILD_GAMMA
+
+
+@with_gpu_kernel("binary", _check_targets, _fits_kernels)
+def _of_logits(logits: Tensor, targets: Tensor, gamma: float, alpha: tuple[float, float], reduction: str) -> Tensor:
+    if _fits_kernels(logits, targets, gamma):
+        return evaluate(_kernel, _formula, logits, targets, gamma, alpha, reduction)
+    return _formula(logits, targets, gamma, alpha, reduction)
 
 
 def _softmax_logs(logits: Tensor, dim: int) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from detect.losses._arguments import Alpha, ClassWeights, check_gamma, split_alpha
-from detect.losses._fused import is_plain_eager, tuning
+from detect.losses._fused import is_plain_eager
 from detect.losses.quality import quality_focal_loss
 from detect.losses.sigmoid import sigmoid_focal_loss
 from detect.losses.softmax import softmax_focal_loss
@@ -135,7 +135,7 @@ def _hard_negatives(losses: Tensor, targets: Tensor, ratio: float) -> Tensor:
     positives = (targets > 0).sum(-1, keepdim=True).clamp(min=1)
     wanted = (positives * round(min(ratio, anchors) * _PARTS) + _PARTS - 1) // _PARTS
     losses = losses.masked_fill(~background, -1)
-    if is_plain_eager(losses) and tuning(losses).free_reads and wanted.numel():
+    if is_plain_eager(losses) and losses.is_cpu and wanted.numel():  # On a GPU, reading `wanted` would stall.
         order = losses.topk(min(anchors, int(wanted.max()))).indices
     else:
         order = losses.argsort(descending=True)

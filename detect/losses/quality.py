@@ -1,12 +1,23 @@
 """Quality focal loss: a score learns how good its box is, rather than 1."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from detect.losses._arguments import ClassWeights, check_reduction, check_unit_range, checked_labels, working_dtype
+from detect.losses._arguments import (
+    ClassWeights,
+    check_gamma,
+    check_label_range,
+    check_reduction,
+    check_unit_range,
+    checked_labels,
+    working_dtype,
+)
 from detect.losses._focal import mean_over_labelled, object_weights
-from detect.losses.sigmoid import sigmoid_focal_loss
+from detect.losses._gpu import with_gpu_kernel
+from detect.losses.sigmoid import sigmoid_losses
 
 
 def quality_focal_loss(
@@ -31,25 +42,37 @@ def quality_focal_loss(
     Returns:
         float32, or float64 for float64 logits.
     """
+    check_gamma(gamma)
     check_reduction(reduction)
     targets, class_weights = checked_labels(logits, targets, class_weights, background=False)
     if quality.shape != targets.shape:
         raise ValueError(f"quality has shape {list(quality.shape)}, but needs the targets' {list(targets.shape)}")
-    dtype, others, own = working_dtype(logits), targets <= 0, (targets - 1).clamp(min=0).unsqueeze(-1)
-    quality = quality.detach().to(dtype).masked_fill(others, 0)
-    check_unit_range(quality, "quality must be in 0..1")
+    losses = _losses(logits, targets, gamma, (1.0, 1.0), class_weights, reduction != "none", quality.detach())
+    return mean_over_labelled(losses, targets, logits.shape[-1]) if reduction == "mean" else losses
 
+
+def _check_values(logits: Tensor, targets: Tensor, *rest: Any) -> None:
+    check_label_range(logits, targets)
+    check_unit_range(rest[-1].masked_fill(targets <= 0, 0), "quality must be in 0..1")
+
+
+@with_gpu_kernel("sigmoid", _check_values)
+def _losses(
+    logits: Tensor,
+    targets: Tensor,
+    gamma: float,
+    alpha: tuple[float, float],
+    weights: Tensor | None,
+    summed: bool,
+    quality: Tensor,
+) -> Tensor:
+    dtype, others, own = working_dtype(logits), targets <= 0, (targets - 1).clamp(min=0).unsqueeze(-1)
     # At y = 0 this is plain focal loss, so only one element of each anchor is left to do.
-    summed = reduction != "none"
-    negatives = sigmoid_focal_loss(logits, targets, gamma=gamma, alpha=(0, 1), reduction="sum" if summed else "none")
+    negatives = sigmoid_losses(logits, targets, gamma, (0.0, alpha[1]), None, summed)
     own_logits = logits.gather(-1, own).squeeze(-1).to(dtype).masked_fill(others, 0)
-    positives = _soft_term(own_logits, quality, gamma).masked_fill(others, 0) * object_weights(
-        targets, 1, class_weights
-    )
-    if not summed:
-        return negatives.scatter_add(-1, own, positives.unsqueeze(-1))
-    total = negatives + positives.sum()
-    return mean_over_labelled(total, targets, logits.shape[-1]) if reduction == "mean" else total
+    positives = _soft_term(own_logits, quality.to(dtype).masked_fill(others, 0), gamma).masked_fill(others, 0)
+    positives = positives * object_weights(targets, alpha[0], weights)
+    return negatives + positives.sum() if summed else negatives.scatter_add(-1, own, positives.unsqueeze(-1))
 
 
 def _soft_term(logits: Tensor, yes: Tensor, gamma: float) -> Tensor:

@@ -9,6 +9,7 @@ from detect.losses._arguments import (
     Alpha,
     ClassWeights,
     check_gamma,
+    check_label_range,
     check_reduction,
     checked_labels,
     split_alpha,
@@ -16,7 +17,8 @@ from detect.losses._arguments import (
 )
 from detect.losses._compiled import CompiledSigmoidFocal
 from detect.losses._focal import MILD_GAMMA, focal_step, focal_term, mean_over_labelled, object_weights
-from detect.losses._fused import Result, evaluate, fill_rows, in_chunks, is_transformed, tuning, workspace
+from detect.losses._fused import Result, evaluate, in_chunks, is_transformed, tuning, workspace
+from detect.losses._gpu import with_gpu_kernel
 
 
 def sigmoid_focal_loss(
@@ -45,9 +47,19 @@ def sigmoid_focal_loss(
     check_reduction(reduction)
     weights = split_alpha(alpha)
     targets, class_weights = checked_labels(logits, targets, class_weights, background=False)
-    kernel = _dense_kernel if logits.numel() <= tuning(logits).small else _sparse_kernel
-    losses = evaluate(kernel, _formula, logits, targets, gamma, weights, class_weights, reduction != "none")
+    losses = _checked_losses(logits, targets, gamma, weights, class_weights, reduction != "none")
     return mean_over_labelled(losses, targets, logits.shape[-1]) if reduction == "mean" else losses
+
+
+def sigmoid_losses(
+    logits: Tensor, targets: Tensor, gamma: float, alpha: tuple[float, float], weights: Tensor | None, summed: bool
+) -> Tensor:
+    """The losses or their sum, of arguments that have been checked."""
+    kernel = _dense_kernel if logits.numel() <= tuning().small else _sparse_kernel
+    return evaluate(kernel, _formula, logits, targets, gamma, alpha, weights, summed)
+
+
+_checked_losses = with_gpu_kernel("sigmoid", check_label_range)(sigmoid_losses)
 
 
 def _spread(
@@ -92,13 +104,9 @@ def _sparse_kernel(
     """
     work, labels, classes = workspace(logits), targets.reshape(-1), logits.shape[-1]
     matrix, flat = work.view(-1, classes), work.view(-1)
-    if tuning(work).free_reads:
-        rows = labels.bool().nonzero().squeeze(1)
-        labels = labels[rows]
-        matrix.index_fill_(0, rows[labels < 0], -math.inf)
-    else:
-        rows = torch.arange(len(labels), device=labels.device)
-        fill_rows(matrix, labels < 0, -math.inf)
+    rows = labels.bool().nonzero().squeeze(1)
+    labels = labels[rows]
+    matrix.index_fill_(0, rows[labels < 0], -math.inf)
     # One place in each of `rows`: its positive, or if it has none a negative, which stays as it is.
     places = (labels - 1).clamp_(min=0).add_(rows, alpha=classes)
     positive, found = labels > 0, flat.gather(0, places)

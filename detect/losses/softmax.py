@@ -1,6 +1,7 @@
 """Softmax focal loss from integer labels."""
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from detect.losses._arguments import (
     Alpha,
     ClassWeights,
     check_gamma,
+    check_label_range,
     check_reduction,
     checked_labels,
     split_alpha,
@@ -16,7 +18,10 @@ from detect.losses._arguments import (
     working_dtype,
 )
 from detect.losses._focal import focal_step, focal_term, mean_over_labelled, object_weights
-from detect.losses._fused import Result, evaluate, fill_rows, tuning
+from detect.losses._fused import Result, evaluate
+from detect.losses._gpu import with_gpu_kernel
+
+_MOST_GPU_COLUMNS = 8192  # The kernel holds a whole row in registers.
 
 
 def softmax_focal_loss(
@@ -43,15 +48,31 @@ def softmax_focal_loss(
     """
     check_gamma(gamma)
     check_reduction(reduction)
-    positive, negative = split_alpha(alpha)
+    weights = split_alpha(alpha)
     targets, class_weights = checked_labels(logits, targets, class_weights, background=True)
+    losses = _losses(logits, targets, gamma, weights, class_weights, reduction != "none")
+    return mean_over_labelled(losses, targets, 1) if reduction == "mean" else losses
+
+
+@with_gpu_kernel(
+    "softmax",
+    partial(check_label_range, background=True),
+    fits=lambda logits, *_: logits.shape[-1] <= _MOST_GPU_COLUMNS,
+)
+def _losses(
+    logits: Tensor,
+    targets: Tensor,
+    gamma: float,
+    alpha: tuple[float, float],
+    class_weights: Tensor | None,
+    summed: bool,
+) -> Tensor:
+    positive, negative = alpha
     weights = logits.new_full((), negative, dtype=working_dtype(logits))
     if class_weights is not None or positive != negative:
         weights = torch.where(targets > 0, object_weights(targets, positive, class_weights), weights)
     losses = evaluate(_kernel, _formula, logits, targets, gamma, weights)
-    if reduction == "none":
-        return losses
-    return mean_over_labelled(losses.sum(), targets, 1) if reduction == "mean" else losses.sum()
+    return losses.sum() if summed else losses
 
 
 def log_of_rest(log_probabilities: Tensor, left_out: Tensor, dim: int) -> Tensor:
@@ -71,23 +92,22 @@ def _formula(logits: Tensor, targets: Tensor, gamma: float, weights: Tensor) -> 
 
 
 def _kernel(logits: Tensor, targets: Tensor, gamma: float, weights: Tensor) -> Result:
-    dtype, free_reads = working_dtype(logits), tuning(logits).free_reads
+    dtype = working_dtype(logits)
     true = targets.clamp(min=0).unsqueeze(-1)
     # `work` is the other classes' probabilities, times some number for each anchor, and `miss` is their sum.
     # Adding them up gives 1 − p exactly, however close p is to 1.
-    if free_reads:  # dividing by p is quicker than a softmax, but may overflow
-        work = torch.sub(logits, logits.gather(-1, true).to(dtype)).contiguous()
-        miss = _add_up_others(work, true)
-        odds = miss.log()
-    if not free_reads or not miss.max() < 1e20:
+    work = torch.sub(logits, logits.gather(-1, true).to(dtype)).contiguous()
+    miss = _add_up_others(work, true)
+    odds = miss.log()
+    if not miss.max() < 1e20:  # Dividing by p, as above, is quicker than a softmax, but may overflow.
         work = logits.log_softmax(-1, dtype=dtype).contiguous()
         log_hit = work.gather(-1, true)
         miss = _add_up_others(work, true)
         odds = miss.log().sub_(log_hit)
     work.scatter_(-1, true, -miss)
-    if not free_reads or targets.min() < 0:
+    if targets.min() < 0:
         ignored = (targets < 0).unsqueeze(-1)
-        fill_rows(work.view(-1, work.shape[-1]), ignored.reshape(-1), 0)
+        work.view(-1, work.shape[-1]).index_fill_(0, ignored.reshape(-1).nonzero().squeeze(1), 0)
         odds.masked_fill_(ignored, -math.inf)
         miss.masked_fill_(ignored, 1)
     losses = focal_step(odds, gamma).squeeze(-1) * weights

@@ -135,6 +135,12 @@ class Network(nn.Module):
         is_huge = statically_known_true(images.shape[2] * images.shape[3] > most_pixels)  # An export's may be open.
         return self.neck(maps_in_tiles(self.backbone, images) if is_huge else self.backbone(images))
 
+    def probe_backbone(self) -> None:
+        """Run the backbone on a blank image and read its maps, as the neck would, for code that watches a pass."""
+        blank = torch.zeros(1, self.size[1], self.size[0], 3, device=self.device).permute(0, 3, 1, 2)
+        for level in self.backbone(blank):
+            level.clone()
+
     def _look(self, images: Tensor, outputs: Mapping[str, Tensor] | None = None) -> Scan:
         outputs = outputs or self(images)
         return Scan(self.scores(outputs), outputs["deltas"], self.anchors((images.shape[3], images.shape[2])))

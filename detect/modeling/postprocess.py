@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from detect.modeling.batch_suppression import suppress_batch
 from detect.modeling.suppression import Suppression
 from detect.structures.anchors import Anchors
 from detect.structures.detections import Detections
@@ -57,7 +58,10 @@ class Postprocess:
         self, scores: Tensor, deltas: Tensor, anchors: Anchors, contents: Sizes, originals: Sizes
     ) -> list[Detections]:
         """The same detections, as NumPy arrays."""
-        candidates = Detections(*(column.numpy(force=True) for column in self._candidates(scores, deltas, anchors)))
+        candidates = self._candidates(scores, deltas, anchors)
+        if scores.is_cuda and len(scores) > 1:  # One image's launches would take longer than its arrays do.
+            return suppress_batch(self.suppression, candidates, contents, originals)
+        candidates = Detections(*(column.numpy(force=True) for column in candidates))
         sizes = enumerate(zip(contents, originals, strict=True))
         return [self.suppression(candidates.select(image), content, original) for image, (content, original) in sizes]
 

@@ -23,11 +23,15 @@ def vote(kept: Detections, voters: Detections) -> np.ndarray:
     return (np.stack(sums, 1) / np.bincount(rows, weights)[:, None]).astype(kept.boxes.dtype)
 
 
-def vote_in_graph(kept: Detections, voters: Detections) -> Any:
+def vote_in_batch(kept: Detections, voters: Detections) -> Any:
     """The same for [B, D] and [B, N] tensors, by weighing every pair -> [B, D, 4]."""
-    down, across = Detections(*(each[:, :, None] for each in kept)), Detections(*(each[:, None] for each in voters))
-    weights = _weights(down, across)
+    weights = _weights(*every_pair(kept, voters))
     return weights @ voters.boxes / weights.sum(-1)[..., None]
+
+
+def every_pair(down: Detections, across: Detections) -> tuple[Detections, Detections]:
+    """[B, D] and [B, N] detections -> views of them that broadcast to [B, D, N]."""
+    return Detections(*(each[:, :, None] for each in down)), Detections(*(each[:, None] for each in across))
 
 
 def _pairs_that_may_count(kept: Detections, voters: Detections) -> tuple[np.ndarray, np.ndarray]:
@@ -45,12 +49,13 @@ def _weights(kept: Detections, voters: Detections) -> Any:
     A candidate of the same class counts by how far its IoU passes VOTER_IOU, times how far its share of the kept box's
     score passes VOTER_SHARE. Both fade to nothing, so a tiny change in the image never makes a box jump.
     """
-    overlaps = (_iou(kept.boxes, voters.boxes) - VOTER_IOU).clip(min=0)
+    overlaps = (iou(kept.boxes, voters.boxes) - VOTER_IOU).clip(min=0)
     shares = (voters.scores / kept.scores).clip(VOTER_SHARE, 1.0) - VOTER_SHARE
     return overlaps * shares * (kept.labels == voters.labels)
 
 
-def _iou(boxes: Any, others: Any) -> Any:
+def iou(boxes: Any, others: Any) -> Any:
+    """[..., 4] arrays or tensors that broadcast -> [...]."""
     left, top, right, bottom = (boxes[..., edge] for edge in range(4))
     x1, y1, x2, y2 = (others[..., edge] for edge in range(4))
     across = (right.clip(max=x2) - left.clip(min=x1)).clip(min=0)

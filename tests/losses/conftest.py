@@ -1,16 +1,20 @@
+from importlib.util import find_spec
+
+import numpy as np
 import pytest
 import torch
 
-from detect.losses import _fused
+from detect.losses import _fused, _gpu
 
-# Tiny chunks send small test inputs down the paths that large ones take, the accelerator's among them.
-TUNINGS = {
-    "small": _fused.CPU,
-    "chunked": _fused.Tuning(chunk=37, small=0, free_reads=True),
-    "no-reads": _fused.Tuning(chunk=37, small=0, free_reads=False),
-}
+needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="Triton is not installed")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-PATHS = [*TUNINGS, "formula", *(pytest.param(name, marks=needs_cuda) for name in ("cuda-small", "cuda-chunked"))]
+PATHS = [
+    "small",
+    "chunked",
+    "formula",
+    pytest.param("triton", marks=needs_triton),
+    pytest.param("cuda-formula", marks=needs_cuda),
+]
 
 
 @pytest.fixture(autouse=True)
@@ -18,14 +22,28 @@ def seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture
+def triton_device(monkeypatch):
+    """Where the Triton kernels run: on a GPU, or else in Triton's interpreter."""
+    pytest.importorskip("triton")
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    monkeypatch.setattr(_gpu, "DEVICE_TYPE", device)
+    assert _gpu.kernels()
+    with np.errstate(all="ignore"):  # The interpreter computes in NumPy, which warns of each infinity.
+        yield device
+
+
 @pytest.fixture(params=PATHS)
 def differentiate(request, monkeypatch):
     """`differentiate(loss, input, *tensors)` gives the value and the gradient of its sum, by each path in turn."""
-    path = request.param
-    device = "cuda" if path.startswith("cuda") else "cpu"
-    monkeypatch.setattr(_fused, "CPU", TUNINGS.get(path, _fused.CPU))
-    if path == "cuda-chunked":
-        monkeypatch.setattr(_fused, "ACCELERATOR", TUNINGS["no-reads"])
+    path, device = request.param, "cpu"
+    if path == "chunked":  # Tiny chunks send small inputs down the path that large ones take.
+        monkeypatch.setattr(_fused, "CPU", _fused.Tuning(chunk=37, small=0))
+    elif path == "triton":
+        device = request.getfixturevalue("triton_device")
+    elif path == "cuda-formula":
+        monkeypatch.setattr(_gpu, "kernels", lambda: None)
+        device = "cuda"
 
     def run(loss, input, *tensors, **settings):
         input, tensors = input.detach().to(device), [tensor.to(device) for tensor in tensors]
