@@ -59,7 +59,7 @@ def kernels() -> Any:
         from detect.losses import _triton
 
         one = torch.ones(1, dtype=torch.float32, device=DEVICE_TYPE)
-        _triton.regression(one, one, True, 1.0, "sum", grad=None)
+        _triton.log_cosh(one, one, 1.0, "sum", grad=None)
     except Exception as error:  # Its compiler, its driver and the C compiler each raise their own kinds.
         warnings.warn(f"detect.losses uses its slower formulas, since Triton cannot run here: {error}", stacklevel=1)
         return None

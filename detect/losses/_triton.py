@@ -64,12 +64,9 @@ def softmax(
     return _launch(_softmax_kernel, logits, grad, summed, (labels, weights), settings, labels, max(1, _BLOCK // width))
 
 
-def regression(
-    input: Tensor, target: Tensor, is_log_cosh: bool, beta: float, reduction: str, *, grad: Tensor | None
-) -> Tensor:
-    """Log-cosh, or else XTanh."""
+def log_cosh(input: Tensor, target: Tensor, beta: float, reduction: str, *, grad: Tensor | None) -> Tensor:
     scale = 1 / input.numel() if reduction == "mean" else 1.0
-    return _launch(_regression_kernel, input, grad, reduction != "none", (target,), (float(beta), scale, is_log_cosh))
+    return _launch(_log_cosh_kernel, input, grad, reduction != "none", (target,), (float(beta), scale))
 
 
 def _launch(
@@ -169,21 +166,16 @@ def _softmax_kernel(
 
 
 @triton.jit
-def _regression_kernel(
-    out, inputs, grad, targets, beta, scale, LOG_COSH: tl.constexpr, count, SUMMED: tl.constexpr, BLOCK: tl.constexpr
-):
+def _log_cosh_kernel(out, inputs, grad, targets, beta, scale, count, SUMMED: tl.constexpr, BLOCK: tl.constexpr):
     places, inside = _places(count, BLOCK)
     e = (tl.load(inputs + places, inside).to(tl.float32) - tl.load(targets + places, inside).to(tl.float32)) / beta
     size = tl.abs(e)
     decay = _exp(-2 * size)
     # Near 0 the exponential form cancels, and this Padé approximant is good to 1e-8.
     tanh = tl.where(size < 0.125, size * (15 + e * e) / (15 + 6 * e * e), (1 - decay) / (1 + decay))
-    if LOG_COSH:
-        near = -0.5 * _log1p(-tanh * tanh)
-        losses, slopes = tl.where(size < 1, near, size + _log1p(decay) - 0.6931471805599453), tanh
-    else:
-        losses, slopes = size * tanh, tanh + size * (1 - tanh * tanh)
-    _store(out, grad, places, inside, scale * beta * losses, scale * tl.where(e < 0, -slopes, slopes), SUMMED)
+    near = -0.5 * _log1p(-tanh * tanh)
+    losses = tl.where(size < 1, near, size + _log1p(decay) - 0.6931471805599453)
+    _store(out, grad, places, inside, scale * beta * losses, scale * tl.where(e < 0, -tanh, tanh), SUMMED)
 
 
 @triton.jit

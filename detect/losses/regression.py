@@ -21,7 +21,7 @@ _LOG_COSH, _XTANH = True, False
 def log_cosh_loss(input: Tensor, target: Tensor, *, beta: float = 1.0, reduction: str = "mean") -> Tensor:
     """log cosh e, whose derivative is tanh e. `input` and `target` have one shape."""
     _check(beta, reduction)
-    return _loss(input, target, _LOG_COSH, beta, reduction)
+    return _log_cosh_loss(input, target, beta, reduction)
 
 
 def xtanh_loss(input: Tensor, target: Tensor, *, beta: float = 1.0, reduction: str = "mean") -> Tensor:
@@ -78,7 +78,12 @@ def _fits_gpu_kernel(input: Tensor, target: Tensor, *_: object) -> bool:
     return input.shape == target.shape and not target.requires_grad and target.dtype != torch.float64
 
 
-@with_gpu_kernel("regression", fits=_fits_gpu_kernel)
+# XTanh has no such kernel: its formula is quicker than Triton's launches.
+@with_gpu_kernel("log_cosh", fits=_fits_gpu_kernel)
+def _log_cosh_loss(input: Tensor, target: Tensor, beta: float, reduction: str) -> Tensor:
+    return _loss(input, target, _LOG_COSH, beta, reduction)
+
+
 def _loss(input: Tensor, target: Tensor, is_log_cosh: bool, beta: float, reduction: str) -> Tensor:
     """Log-cosh, or else XTanh. Each has a differentiable term, and a step that overwrites errors with their slopes."""
     check_same_shape(input, target)

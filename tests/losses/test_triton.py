@@ -12,7 +12,7 @@ from detect import losses
 from detect.losses import _gpu
 
 LABELLED = [losses.sigmoid_focal_loss, losses.softmax_focal_loss, losses.quality_focal_loss]
-DENSE = [losses.binary_focal_loss, losses.log_cosh_loss, losses.xtanh_loss]
+DENSE = [losses.binary_focal_loss, losses.log_cosh_loss]
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
 
@@ -84,7 +84,7 @@ def test_values_out_of_range_are_named(triton_device, reduction):
 
 def test_the_formulas_serve_where_triton_cannot_run(triton_device, monkeypatch):
     monkeypatch.setattr(_gpu, "kernels", _gpu.kernels.__wrapped__)
-    monkeypatch.setattr(sys.modules["detect.losses._triton"], "_regression_kernel", None)
+    monkeypatch.setattr(sys.modules["detect.losses._triton"], "_log_cosh_kernel", None)
     with pytest.warns(UserWarning, match="Triton cannot run here"):
         value = losses.log_cosh_loss(torch.ones(2, device=triton_device), torch.zeros(2, device=triton_device))
     assert value.item() == pytest.approx(math.log(math.cosh(1)))
