@@ -5,6 +5,7 @@ XTanh and XSigmoid are from github.com/tuantle/regression-losses-pytorch. Those 
 """
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +16,6 @@ from detect.losses._gpu import with_gpu_kernel
 
 # Past this, tanh is 1 and log cosh is a straight line, even in float64.
 _STRAIGHT = 20.0
-_LOG_COSH, _XTANH = True, False
 
 
 def log_cosh_loss(input: Tensor, target: Tensor, *, beta: float = 1.0, reduction: str = "mean") -> Tensor:
@@ -27,13 +27,13 @@ def log_cosh_loss(input: Tensor, target: Tensor, *, beta: float = 1.0, reduction
 def xtanh_loss(input: Tensor, target: Tensor, *, beta: float = 1.0, reduction: str = "mean") -> Tensor:
     """e · tanh e. `input` and `target` have one shape."""
     _check(beta, reduction)
-    return _loss(input, target, _XTANH, beta, reduction)
+    return _loss(_xtanh, _xtanh_step, input, target, beta, reduction)
 
 
 def xsigmoid_loss(input: Tensor, target: Tensor, *, beta: float = 1.0, reduction: str = "mean") -> Tensor:
     """2e / (1 + exp(−e)) − e, which is e · tanh(e / 2): XTanh with twice the `beta`."""
     _check(beta, reduction)
-    return _loss(input, target, _XTANH, 2 * beta, reduction)
+    return _loss(_xtanh, _xtanh_step, input, target, 2 * beta, reduction)
 
 
 class _RegressionLoss(nn.Module):
@@ -81,13 +81,19 @@ def _fits_gpu_kernel(input: Tensor, target: Tensor, *_: object) -> bool:
 # XTanh has no such kernel: its formula is quicker than Triton's launches.
 @with_gpu_kernel("log_cosh", fits=_fits_gpu_kernel)
 def _log_cosh_loss(input: Tensor, target: Tensor, beta: float, reduction: str) -> Tensor:
-    return _loss(input, target, _LOG_COSH, beta, reduction)
+    return _loss(_log_cosh, _log_cosh_step, input, target, beta, reduction)
 
 
-def _loss(input: Tensor, target: Tensor, is_log_cosh: bool, beta: float, reduction: str) -> Tensor:
-    """Log-cosh, or else XTanh. Each has a differentiable term, and a step that overwrites errors with their slopes."""
+def _loss(
+    term: Callable[[Tensor, float], Tensor],
+    step: Callable[[Tensor, float], Tensor],
+    input: Tensor,
+    target: Tensor,
+    beta: float,
+    reduction: str,
+) -> Tensor:
+    """One loss, given as a differentiable `term` and as a `step` that overwrites the errors with their slopes."""
     check_same_shape(input, target)
-    term, step = (_log_cosh, _log_cosh_step) if is_log_cosh else (_xtanh, _xtanh_step)
 
     def formula(input: Tensor, target: Tensor) -> Tensor:
         return reduce(term(widen(input) - widen(target), beta), reduction)
@@ -98,7 +104,7 @@ def _loss(input: Tensor, target: Tensor, is_log_cosh: bool, beta: float, reducti
         return (losses.div_(work.numel()), work, 1 / work.numel()) if reduction == "mean" else (losses, work, 1.0)
 
     # XTanh's formula is two calls, which nothing beats while the input fits in the cache.
-    if target.requires_grad or (not is_log_cosh and input.numel() <= tuning().chunk):
+    if target.requires_grad or (term is _xtanh and input.numel() <= tuning().chunk):
         return formula(input, target)
     return evaluate(kernel, formula, input, target)
 
