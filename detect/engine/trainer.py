@@ -12,6 +12,7 @@ from detect.config.schema import TrainConfig
 from detect.engine.checkpointer import Checkpointer
 from detect.engine.feed import StepFeed
 from detect.engine.guards import STEPS_TO_LEARN, DeadRun, DeadRunGuard, LostImageGuard, NonFiniteGuard
+from detect.engine.one_off import OneOffTime
 from detect.engine.selection import is_no_better_than_chance, standard_error
 from detect.engine.step import StepResult, TrainStep
 from detect.engine.token_cache import TokenCache
@@ -69,6 +70,7 @@ class Trainer:
         self.dead_run = DeadRunGuard(self.settings.lr, self.settings.optimizer)
         self.lost_images = LostImageGuard(self.sampler.images)
         self.saved_seconds, self.saved_progress = self.state.seconds, self.progress
+        self.one_off = OneOffTime()
 
     @property
     def progress(self) -> float:
@@ -109,18 +111,23 @@ class Trainer:
     def _train_epoch(self, feed: StepFeed, bars: Progress, stop: StopRequest) -> None:
         settings, state, totals = self.settings, self.state, self.state.current
         task = bars.task_ids[0] if bars.task_ids else bars.add_task("", total=1, note="")
+        self.one_off = OneOffTime()
         if self.tokens:
             self.tokens.seconds = 0
         while totals.steps < self.sampler.steps and self.progress < 1:
             started = time.perf_counter()
             parts = feed.take()
-            totals.waiting += time.perf_counter() - started
+            waited = time.perf_counter() - started
+            totals.waiting += waited
             rate = rate_factor(settings, state.step, self.progress)
             self._seed_step()
             result = self.step(self._with_tokens(parts), rate, feed.load_ahead)
             self._check_step(parts, result)
             seconds, signal_number = self._agree(time.perf_counter() - started, stop.number)
             state.add_step(None if result.non_finite else result.losses, seconds, settings.lr * rate)
+            self.one_off.note_step(
+                seconds - waited, self.tokens.seconds / len(self.step.replicas) if self.tokens else 0
+            )
 
             speed = totals.steps * settings.batch_size / totals.seconds
             note = f"{speed:.0f} images/s  loss {sum(result.losses.values()):.3f}"
@@ -198,8 +205,8 @@ class Trainer:
         state, epochs = self.state, self.settings.epochs or 1
         if self.settings.minutes:
             return 60 * self.settings.minutes - state.seconds
-        spent_once = self.tokens.seconds / len(self.step.replicas) if self.tokens else 0
-        pace = (state.current.seconds - spent_once) / self.resizing.mean_pixels(state.epoch / epochs, self.progress)
+        recurring = state.current.seconds - self.one_off.seconds
+        pace = recurring / self.resizing.mean_pixels(state.epoch / epochs, self.progress)
         return pace * self.resizing.mean_pixels(self.progress, 1) * (epochs - state.epoch - 1)
 
     def _validate_if_due(self, validate: Validate) -> tuple[Validation | None, bool]:
