@@ -9,7 +9,6 @@ import torch
 
 from detect.build import build_postprocess, build_resize, scoring_batch_size
 from detect.config import Overrides, dotted_keys
-from detect.cuda_graphs import Replayed
 from detect.data.split_record import SplitRecord
 from detect.device import pick_device, precision, to_device, tune_process
 from detect.inference.fold import fold_batch_norm
@@ -38,7 +37,6 @@ class TorchModel:
         self.score_threshold = self.postprocess.score_threshold
         if "eval.score_threshold" not in overrides:
             self.score_threshold = DEFAULT_THRESHOLD if stored.score_threshold is None else stored.score_threshold
-        self._replayed: Replayed | None = None
         # Once any program has freed a block this large, glibc keeps twice as much for reuse. Until then, each pass
         # would ask the system for its memory afresh.
         np.empty(_LARGE_BLOCK, np.uint8)
@@ -49,8 +47,6 @@ class TorchModel:
 
     def tune_process(self) -> None:
         tune_process(self.device)
-        # Recording a CUDA graph can make other threads' calls to the GPU fail, so a user's program gets none.
-        self._replayed = Replayed(self.network)
 
     @torch.inference_mode()
     def find(self, batch: list[Prepared], score_threshold: float) -> list[Detections]:
@@ -58,11 +54,8 @@ class TorchModel:
         found: dict[int, Detections] = {}
         for places in self._passes(batch):
             images = [batch[place] for place in places]
-            pixels = to_device(stack(images), self.device)
-            # Images of many shapes make short passes of many lengths, and no graph of those would repay its recording.
-            replayed = self._replayed if len(images) == self.batch_size else None
             with precision(self.device):
-                scan = network.scan(pixels, replayed(pixels) if replayed else None)
+                scan = network.scan(to_device(stack(images), self.device))
             contents, originals = [image.content for image in images], [image.original for image in images]
             found.update(zip(places, postprocess.as_arrays(*scan, contents, originals), strict=True))
         return [found[place] for place in range(len(batch))]

@@ -50,17 +50,6 @@ def test_boxes_are_those_that_scoring_sees(tmp_path, shapes, overrides, device):
         assert found.names == [CLASSES[label] for label in found.labels]
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-@pytest.mark.parametrize("tta", [False, True])
-def test_a_command_replays_its_network_on_cuda(checkpoint, photos, tta):
-    plain, tuned = (Detector.load(checkpoint, "cuda", {"eval.batch_size": 2, "eval.tta": tta}) for _ in range(2))
-    tuned.model.tune_process()
-    paths = list(itertools.islice(itertools.cycle(photos), 15))
-    for found, wanted in zip(tuned.predict(paths), plain.predict(paths), strict=True):
-        assert_same(found, wanted)
-    assert [graph is not None for graph in tuned.model._replayed.graphs.values()] == [True]
-
-
 def test_every_kind_of_image_gives_the_same(detector, photos):
     image = Image.open(photos[0])  # not loaded yet, and given twice
     kinds = [str(photos[0]), photos[0], image, image, np.array(Image.open(photos[0]))]
