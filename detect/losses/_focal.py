@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from detect.losses._fused import tuning
+from detect.losses._fused import is_small
 
 # A power multiplies its base's rounding error by the exponent. Above this one it is taken through a logarithm.
 MILD_GAMMA = 3
@@ -39,7 +39,7 @@ def focal_step(odds: Tensor, gamma: float) -> Tensor:
 
 def sigmoid_and_softplus(x: Tensor) -> tuple[Tensor, Tensor]:
     """Both, in new tensors."""
-    if x.numel() <= tuning().small:
+    if is_small(x):
         return x.sigmoid(), F.softplus(x, threshold=_STRAIGHT)
     # On some AMD processors torch's sigmoid, softplus, log1p and expm1 can run 20 times slower than usual for the
     # life of a process (see docs/losses.md). Its exp and log do not, and the two results share them.

@@ -6,7 +6,7 @@ differentiates twice takes the formula. So does any other device, unless `_gpu.p
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,17 +15,17 @@ from torch import Tensor
 # and the backward pass overwrites it. The factor broadcasts against it and is applied then, which saves a pass.
 Result = tuple[Tensor, Tensor, Tensor | float]
 
-
-class Tuning(NamedTuple):
-    chunk: int  # elements that each thread works on at a time, so that a kernel's temporaries stay in cache
-    small: int  # up to this many elements, the number of calls matters more than the number of passes
+_CHUNK = 1 << 17  # elements that each thread works on at a time, so that a kernel's temporaries stay in cache
+_SMALL = 1 << 13
 
 
-CPU = Tuning(chunk=1 << 17, small=1 << 13)
+def is_small(tensor: Tensor) -> bool:
+    """Whether the number of calls matters more than the number of passes over this tensor."""
+    return tensor.numel() <= _SMALL
 
 
-def tuning() -> Tuning:
-    return CPU
+def fits_in_cache(tensor: Tensor) -> bool:
+    return tensor.numel() <= _CHUNK
 
 
 def is_transformed() -> bool:
@@ -116,7 +116,7 @@ def in_chunks(step: Callable[..., Tensor], work: Tensor, *others: Tensor, summed
 
     `work` is contiguous and `others` have its shape. Returns the losses, or their sum.
     """
-    size = tuning().chunk * torch.get_num_threads()
+    size = _CHUNK * torch.get_num_threads()
     if work.numel() <= size:
         losses = step(work, *others)
         return losses.sum() if summed else losses

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from detect.losses._arguments import check_reduction, check_same_shape, reduce, widen
-from detect.losses._fused import Result, evaluate, in_chunks, tuning
+from detect.losses._fused import Result, evaluate, fits_in_cache, in_chunks
 from detect.losses._gpu import with_gpu_kernel
 
 # Past this, tanh is 1 and log cosh is a straight line, even in float64.
@@ -104,7 +104,7 @@ def _loss(
         return (losses.div_(work.numel()), work, 1 / work.numel()) if reduction == "mean" else (losses, work, 1.0)
 
     # XTanh's formula is two calls, which nothing beats while the input fits in the cache.
-    if target.requires_grad or (term is _xtanh and input.numel() <= tuning().chunk):
+    if target.requires_grad or (term is _xtanh and fits_in_cache(input)):
         return formula(input, target)
     return evaluate(kernel, formula, input, target)
 

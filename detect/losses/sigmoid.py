@@ -17,7 +17,7 @@ from detect.losses._arguments import (
 )
 from detect.losses._compiled import CompiledSigmoidFocal
 from detect.losses._focal import MILD_GAMMA, focal_step, focal_term, mean_over_labelled, object_weights
-from detect.losses._fused import Result, evaluate, in_chunks, is_transformed, tuning, workspace
+from detect.losses._fused import Result, evaluate, in_chunks, is_small, is_transformed, workspace
 from detect.losses._gpu import with_gpu_kernel
 
 
@@ -55,7 +55,7 @@ def sigmoid_losses(
     logits: Tensor, targets: Tensor, gamma: float, alpha: tuple[float, float], weights: Tensor | None, summed: bool
 ) -> Tensor:
     """The losses or their sum, of arguments that have been checked."""
-    kernel = _dense_kernel if logits.numel() <= tuning().small else _sparse_kernel
+    kernel = _dense_kernel if is_small(logits) else _sparse_kernel
     return evaluate(kernel, _formula, logits, targets, gamma, alpha, weights, summed)
 
 

@@ -38,7 +38,8 @@ def differentiate(request, monkeypatch):
     """`differentiate(loss, input, *tensors)` gives the value and the gradient of its sum, by each path in turn."""
     path, device = request.param, "cpu"
     if path == "chunked":  # Tiny chunks send small inputs down the path that large ones take.
-        monkeypatch.setattr(_fused, "CPU", _fused.Tuning(chunk=37, small=0))
+        monkeypatch.setattr(_fused, "_CHUNK", 37)
+        monkeypatch.setattr(_fused, "_SMALL", 0)
     elif path == "triton":
         device = request.getfixturevalue("triton_device")
     elif path == "cuda-formula":
