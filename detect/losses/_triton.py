@@ -16,6 +16,8 @@ import triton.language as tl
 from torch import Tensor
 
 _BLOCK = 1024  # elements for each program
+_WARP_BLOCK = 512  # for each warp of the softmax kernel
+_MINING_BLOCK = 8192
 _TINY = tl.constexpr(1.1754943508222875e-38)  # the least normal float32
 _INF = tl.constexpr(float("inf"))
 
@@ -61,12 +63,25 @@ def softmax(
     columns = logits.shape[-1]
     width = 1 << (columns - 1).bit_length()
     settings = float(gamma), *alpha, columns, width, gamma == 2
-    return _launch(_softmax_kernel, logits, grad, summed, (labels, weights), settings, labels, max(1, _BLOCK // width))
+    # A row's own sums are repeated by every warp that shares the row, so a narrow one is left to a single warp.
+    rows, warps = max(1, _WARP_BLOCK // width), min(8, max(1, width // _WARP_BLOCK))
+    return _launch(_softmax_kernel, logits, grad, summed, (labels, weights), settings, labels, rows, warps)
 
 
 def log_cosh(input: Tensor, target: Tensor, beta: float, reduction: str, *, grad: Tensor | None) -> Tensor:
     scale = 1 / input.numel() if reduction == "mean" else 1.0
     return _launch(_log_cosh_kernel, input, grad, reduction != "none", (target,), (float(beta), scale))
+
+
+def mined(losses: Tensor, labels: Tensor, numerator: int, denominator: int, *, grad: None) -> Tensor:
+    """1 for the anchors [..., A] that hard negative mining keeps, and 0 for the rest. A program takes an image."""
+    out, anchors = losses.new_empty(losses.shape), losses.shape[-1]
+    pointers = out, losses.contiguous(), labels.contiguous()
+    with torch.cuda.device(losses.get_device()):
+        _mining_kernel[(losses.numel() // anchors,)](
+            *pointers, numerator, denominator, anchors, _MINING_BLOCK, num_warps=16
+        )
+    return out
 
 
 def _launch(
@@ -78,6 +93,7 @@ def _launch(
     settings: tuple[Any, ...],
     items: Tensor | None = None,
     block: int = _BLOCK,
+    warps: int = 4,
 ) -> Tensor:
     """The losses, their sum or the gradient. There is a loss for each element of `items`, or else of `input`."""
     items = input if items is None else items
@@ -89,7 +105,7 @@ def _launch(
         out = input.new_empty(items.shape if not summed else (programs,) if programs > 1 else (), dtype=torch.float32)
     pointers = [None if tensor is None else tensor.contiguous() for tensor in (input, grad, *tensors)]
     with torch.cuda.device(input.get_device()):
-        kernel[(programs,)](out, *pointers, *settings, count, summed, block)
+        kernel[(programs,)](out, *pointers, *settings, count, summed, block, num_warps=warps)
     return out.sum() if grad is None and summed and programs > 1 else out
 
 
@@ -176,6 +192,44 @@ def _log_cosh_kernel(out, inputs, grad, targets, beta, scale, count, SUMMED: tl.
     near = -0.5 * _log1p(-tanh * tanh)
     losses = tl.where(size < 1, near, size + _log1p(decay) - 0.6931471805599453)
     _store(out, grad, places, inside, scale * beta * losses, scale * tl.where(e < 0, -tanh, tanh), SUMMED)
+
+
+@triton.jit(do_not_specialize=["numerator", "anchors"])
+def _mining_kernel(out, losses, labels, numerator, denominator, anchors, BLOCK: tl.constexpr):
+    image = tl.program_id(0).to(tl.int64) * anchors
+    out, losses, labels = out + image, losses + image, labels + image
+    # Floats of 0 or more rank as their bits do. Until the last loop `out` holds those of the background, or else −1.
+    keys = out.to(tl.pointer_type(tl.int32))
+    positives = 0
+    for start in range(0, anchors, BLOCK):
+        places = start + tl.arange(0, BLOCK)
+        label = tl.load(labels + places, places < anchors, other=0)
+        bits = tl.abs(tl.load(losses + places, places < anchors)).to(tl.int32, bitcast=True)
+        tl.store(keys + places, tl.where(label == 0, bits, -1), places < anchors)
+        positives += tl.sum((label > 0).to(tl.int32))
+    tl.debug_barrier()
+    wanted = (tl.maximum(positives, 1).to(tl.int64) * numerator + denominator - 1) // denominator
+
+    # The key of the last anchor that is wanted, found one bit at a time. That is quicker than sorting them all.
+    cutoff, above = 0, 0
+    for step in range(31):
+        trial = cutoff | (1 << (30 - step))
+        counts = tl.zeros([BLOCK], tl.int32)
+        for start in range(0, anchors, BLOCK):
+            places = start + tl.arange(0, BLOCK)
+            counts += (tl.load(keys + places, places < anchors, other=-1) >= trial).to(tl.int32)
+        count = tl.sum(counts)
+        cutoff, above = tl.where(count >= wanted, trial, cutoff), tl.where(count >= wanted, above, count)
+    tl.debug_barrier()
+
+    for start in range(0, anchors, BLOCK):
+        places = start + tl.arange(0, BLOCK)
+        key = tl.load(keys + places, places < anchors, other=-1)
+        ties = (key == cutoff).to(tl.int32)  # The first of these fill the places that are left.
+        is_hard = (key > cutoff) | ((key == cutoff) & (above + tl.cumsum(ties, 0) <= wanted))
+        is_object = tl.load(labels + places, places < anchors, other=0) > 0
+        tl.store(out + places, (is_hard | is_object).to(tl.float32), places < anchors)
+        above += tl.sum(ties)
 
 
 @triton.jit

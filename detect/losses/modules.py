@@ -6,13 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from detect.losses._arguments import Alpha, ClassWeights, check_gamma, split_alpha
-from detect.losses._fused import is_plain_eager
+from detect.losses._mining import mined
 from detect.losses.quality import quality_focal_loss
 from detect.losses.sigmoid import sigmoid_focal_loss
 from detect.losses.softmax import softmax_focal_loss
-
-# A ratio is counted in these parts, which hold decimals and small fractions exactly. In floats, ceil(1.1 * 50) is 56.
-_PARTS = 720_720_000
 
 
 class _ClassificationLoss(nn.Module):
@@ -94,9 +91,7 @@ class SoftmaxCrossEntropyLoss(_LabelLoss):
         )
         if self.neg_pos_ratio is None:
             return losses.sum()
-        losses, targets = torch.atleast_1d(losses, targets)
-        keep = (targets > 0) | _hard_negatives(losses.detach(), targets, self.neg_pos_ratio)
-        return (losses * keep).sum()
+        return (losses * mined(losses.detach(), targets, self.neg_pos_ratio)).sum()
 
 
 class QualityFocalLoss(_ClassificationLoss):
@@ -126,18 +121,3 @@ def _per_positive(total: Tensor, targets: Tensor, n_positives: Tensor | float | 
     if n_positives.numel() != 1:
         raise ValueError(f"n_positives must be one number for the whole batch, not shape {list(n_positives.shape)}")
     return total / n_positives.reshape(()).to(total.dtype).clamp(min=1)
-
-
-def _hard_negatives(losses: Tensor, targets: Tensor, ratio: float) -> Tensor:
-    """A mask [..., A] of each image's hardest background anchors."""
-    anchors = targets.shape[-1]
-    background = targets == 0
-    positives = (targets > 0).sum(-1, keepdim=True).clamp(min=1)
-    wanted = (positives * round(min(ratio, anchors) * _PARTS) + _PARTS - 1) // _PARTS
-    losses = losses.masked_fill(~background, -1)
-    if is_plain_eager(losses) and losses.is_cpu and wanted.numel():  # On a GPU, reading `wanted` would stall.
-        order = losses.topk(min(anchors, int(wanted.max()))).indices
-    else:
-        order = losses.argsort(descending=True)
-    chosen = torch.arange(order.shape[-1], device=targets.device) < wanted
-    return background & torch.zeros_like(background).scatter(-1, order, chosen)

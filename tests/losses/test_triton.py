@@ -2,6 +2,7 @@
 
 import math
 import sys
+from fractions import Fraction
 from functools import partial
 
 import pytest
@@ -10,6 +11,7 @@ from torch.testing import assert_close
 
 from detect import losses
 from detect.losses import _gpu
+from detect.losses._mining import mined
 
 LABELLED = [losses.sigmoid_focal_loss, losses.softmax_focal_loss, losses.quality_focal_loss]
 DENSE = [losses.binary_focal_loss, losses.log_cosh_loss]
@@ -80,6 +82,20 @@ def test_values_out_of_range_are_named(triton_device, reduction):
     ]:
         with pytest.raises(ValueError, match=message):
             loss(logits, *targets, reduction=reduction)
+
+
+@pytest.mark.parametrize("ratio", [0, 0.01, 1.1, 3, 1e9])
+@pytest.mark.parametrize("anchors", [1, 50, 9000])
+@pytest.mark.parametrize("has_ties", [False, True])
+def test_mining_keeps_what_a_stable_sort_would(triton_device, has_ties, anchors, ratio):
+    values = torch.randint(3, (4, anchors)).float() if has_ties else (20 * torch.randn(4, anchors)).exp()
+    labels = torch.randint(-1, 3, (4, anchors)) * (torch.rand(4, anchors) < torch.tensor([[0], [0.02], [0.4], [1]]))
+    expected = labels > 0
+    for keep, row, label in zip(expected, values, labels, strict=True):
+        order = row.argsort(descending=True, stable=True)
+        keep[order[label[order] == 0][: math.ceil(Fraction(str(ratio)) * max(1, int(keep.sum())))]] = True
+    found = mined(values.to(triton_device), labels.to(triton_device), ratio)
+    assert_close(found.cpu(), expected.float(), rtol=0, atol=0)
 
 
 def test_the_formulas_serve_where_triton_cannot_run(triton_device, monkeypatch):
