@@ -188,7 +188,9 @@ def _backbone(config: Config, parts: UserParts, pretrained: bool) -> Backbone:
         return ModuleBackbone(copy.deepcopy(parts.backbone), config.training_size)
     weights, detail_weights = (model.backbone_weights, model.detail_weights) if pretrained else (None, None)
     arguments = model.backbone, config.training_size, pretrained and model.pretrained, weights
-    return ViTBackbone(*arguments, detail_weights) if is_plain_vit(model.backbone) else TimmBackbone(*arguments)
+    if is_plain_vit(model.backbone):
+        return ViTBackbone(*arguments, detail_weights)
+    return TimmBackbone(*arguments, drop_path=config.train.drop_path)
 
 
 def _neck(config: Config, backbone: Backbone, levels: int) -> Neck:

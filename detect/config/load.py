@@ -124,7 +124,7 @@ def _follow_root(values: dict[str, Any], given: set[str]) -> None:
 
 
 def _outdated_keys(before: dict[str, Any], after: dict[str, Any]) -> set[str]:
-    """The keys whose earlier values were meant for another kind of anchor, or for another optimiser."""
+    """The keys whose earlier values were meant for another kind of anchor, another optimiser or another backbone."""
     outdated = set()
     kinds = [before["anchors.kind"], after["anchors.kind"]]
     if kinds[0] != kinds[1]:
@@ -133,6 +133,8 @@ def _outdated_keys(before: dict[str, Any], after: dict[str, Any]) -> set[str]:
             outdated |= {"anchors.sizes", "anchors.reference_size", "anchors.strides"}
     if before["train.optimizer"] != after["train.optimizer"]:
         outdated |= {"train.lr", "train.backbone_lr_scale", "train.weight_decay"}
+    if before["model.backbone"] != after["model.backbone"]:
+        outdated.add("train.drop_path")
     return outdated
 
 

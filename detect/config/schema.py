@@ -293,6 +293,8 @@ class TrainConfig(Section):
     """Freeze a pretrained backbone's layers as far as this stride; they cost the most time. 0: none. 32: all."""
     freeze_depthwise: bool = True
     """Freeze a pretrained backbone's depthwise filters. On a CPU they are few weights and much of the time."""
+    drop_path: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """Stochastic depth: the chance that an image skips the backbone's last block. Earlier blocks have less."""
     vit_blocks: Annotated[int, Field(ge=0)] = 0
     """How many of a pretrained plain ViT's last blocks learn. More than it has: its embeddings too."""
     layer_decay: Annotated[float, Field(gt=0, le=1)] = 0.75

@@ -21,7 +21,7 @@ _VIT_KEYS = ("model.detail_weights", "train.vit_blocks", "train.layer_decay", "t
 _RULES = (
     _without("class_loss", "loss.alpha", "loss.gamma", "loss.neg_pos_ratio", "loss.class_weights"),
     _without("box_loss", "loss.box", "loss.box_beta"),
-    _without("backbone", "model.backbone", "model.backbone_weights"),
+    _without("backbone", "model.backbone", "model.backbone_weights", "train.drop_path"),
     _without("train_data", "data.root", "data.train", "data.format", "data.missing_labels"),
     _without("val_data", "data.val"),
     _Rule(
@@ -74,12 +74,17 @@ _RULES = (
 )
 
 
-def unused_key_notes(config: Config, user_keys: Iterable[str], has_vit: bool = True) -> list[str]:
+def unused_key_notes(config: Config, user_keys: Iterable[str], has_vit: bool | None = None) -> list[str]:
     """A line for each of the dotted `user_keys` that has no effect in `config`, with what would make it count.
 
     Only timm can say whether the backbone is a plain ViT, so a caller that has loaded it passes `has_vit`.
     """
-    rules, notes = (_Rule(_VIT_KEYS, lambda _: has_vit, "a plain ViT as model.backbone"), *_RULES), []
+    rules = (
+        _Rule(_VIT_KEYS, lambda _: has_vit is not False, "a plain ViT as model.backbone"),
+        _Rule(("train.drop_path",), lambda _: not has_vit, "a model.backbone that is not a plain ViT"),
+        *_RULES,
+    )
+    notes = []
     for key in dict.fromkeys(".".join(key.split(".")[:2]) for key in user_keys):
         if rule := next((rule for rule in rules if key in rule.keys and not rule.has_effect(config)), None):
             notes.append(f"{key} has no effect here. It counts with {rule.needs}.")

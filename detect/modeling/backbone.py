@@ -73,6 +73,7 @@ class TimmBackbone(Backbone):
         pretrained: whether to fetch its ImageNet weights.
         weights: a file to read them from instead.
         key: the config key that names that file, for messages.
+        drop_path: the rate of stochastic depth (Huang et al., 2016), in training.
     """
 
     def __init__(
@@ -82,9 +83,12 @@ class TimmBackbone(Backbone):
         pretrained: bool = True,
         weights: Path | None = None,
         key: str = _WEIGHTS_KEY,
+        drop_path: float = 0.0,
     ) -> None:
         stated = timm.get_pretrained_cfg(name.partition(".")[0])
         options: dict[str, Any] = {"img_size": size[::-1]} if stated and stated.fixed_input_size else {}
+        if drop_path:  # Not every model has the option.
+            options["drop_path_rate"] = drop_path
         body = create_timm_model(name, pretrained, weights, key, features_only=True, **options)
         super().__init__(body, body.pretrained_cfg["mean"], body.pretrained_cfg["std"])
         for path, layer in list(body.named_modules()):
